@@ -1,0 +1,1 @@
+"""What every other package stands on: errors, configs, paths, threads and progress."""

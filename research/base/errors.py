@@ -1,0 +1,26 @@
+"""The one exception for users' mistakes, and help in wording it."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+
+
+class UserError(ValueError):
+    """A mistake in what the user gave. The message names the cause and the cure."""
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the closest known name, or all of them when none is close."""
+    known = list(known)
+    close = difflib.get_close_matches(name.lower(), known, n=1)
+    return f"Did you mean {close[0]!r}?" if close else f"Choose from {listing(known, 30)}."
+
+
+def check_choice(what: str, value: object, known: Sequence[str]) -> None:
+    if not isinstance(value, str) or value not in known:
+        raise UserError(f"Unknown {what} {value!r}. {suggestion(str(value), known)}")
+
+
+def listing(names: Sequence[object], most: int = 5) -> str:
+    """`a, b, c and 7 more`."""
+    shown = ", ".join(str(name) for name in names[:most])
+    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"

@@ -1,0 +1,110 @@
+"""Exact search: checks the input, cuts it into blocks and chunks, and shares out the work."""
+
+import functools
+import math
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import threadpoolctl
+from jaxtyping import Float, Int
+from numpy.typing import ArrayLike
+
+from research.base.errors import check_choice
+from research.base.threads import thread_map
+from research.knn.best import Best
+from research.knn.block import BUILD_COST, Block
+from research.knn.distances import METRICS, Metric
+from research.knn.exact import ExactRows
+from research.knn.inputs import as_rows, check_k, check_same_shape
+from research.knn.screens.ladder import Ladder, Rung
+from research.knn.screens.screen import Rows
+
+# A tile of scores is at most this many queries by this many rows: 16 MiB.
+_BLOCK = 128
+_CHUNK = 2**16
+# Up to this many pairs are measured in less time than a screen takes to run.
+_FEW_PAIRS = 2**12
+
+
+class Neighbors(NamedTuple):
+    """Nearest first. Equal distances go to the lower row."""
+
+    distances: Float[np.ndarray, "queries k"]
+    indices: Int[np.ndarray, "queries k"]
+
+
+def search(train: ArrayLike, queries: ArrayLike, k: int = 5, metric: Metric = "l2") -> Neighbors:
+    """The exact `k` nearest rows of `train` for each query. Rows are vectors or images."""
+    return Index(train, metric, reuse=False).search(queries, k)
+
+
+class Index:
+    """A copy of the training rows, with what earlier searches prepared from them.
+
+    With `reuse=False` a search prepares only what pays off for its own queries.
+    """
+
+    def __init__(self, train: ArrayLike, metric: Metric = "l2", *, reuse: bool = True) -> None:
+        check_choice("metric", metric, METRICS)
+        rows = as_rows(train, "train")
+        self.metric, self.shape, self._reuse = metric, rows.shape, reuse
+        self._exact = ExactRows(rows.reshape(len(rows), -1), metric)
+        # Chunks are interleaved, so that each is a fair sample even of rows sorted by class.
+        self._chunks = _interleave(self._exact.rows, _CHUNK)
+        self._ladder = Ladder(self._exact.rows, self._chunks, metric)
+
+    def __reduce__(self) -> tuple[Callable[..., "Index"], tuple[np.ndarray, Metric]]:
+        build = functools.partial(Index, reuse=self._reuse)
+        return build, (self._exact.rows.reshape(self.shape), self.metric)
+
+    def search(
+        self, queries: ArrayLike, k: int = 5, advance: Callable[[int], None] | None = None
+    ) -> Neighbors:
+        """As `research.knn.search`. `advance` is told of each number of queries finished."""
+        check_k(k, self.shape[0])
+        queries = as_rows(queries, "queries")
+        check_same_shape(self.shape[1:], queries.shape[1:], ("train", "queries"))
+        keys, indices = np.empty((len(queries), k)), np.empty((len(queries), k), np.int64)
+        blocks = _interleave(queries.reshape(len(queries), -1), _BLOCK)
+        # Our threads fill the cores. BLAS threads under them would only spin.
+        with _thread_pools().limit(limits=1, user_api="blas"):
+            for number, best in enumerate(self._search_blocks(blocks, int(k))):
+                keys[number :: len(blocks)], indices[number :: len(blocks)] = best.keys, best.rows
+                if advance:
+                    advance(len(best.keys))
+        return Neighbors(self._exact.distances(keys), indices)
+
+    def _search_blocks(self, blocks: list[Rows], k: int) -> Iterator[Best]:
+        count = sum(len(block) for block in blocks)
+        slots = 1 if count == 1 else max(16, 1 << (len(blocks[0]) - 1).bit_length())
+        expected = math.inf if self._reuse else count
+        screened = expected > BUILD_COST and self.shape[0] * count > _FEW_PAIRS
+        rungs = self._ladder.rungs(k, expected) if screened else []
+        given_up: set[Rung] = set()
+        prepare = functools.partial(Block, self._exact, self._chunks, slots=slots)
+
+        def search_block(queries: Rows) -> Best:
+            block = prepare(queries)
+            for rung in rungs:
+                if rung not in given_up and (screen := self._ladder.screen(rung)):
+                    if best := block.screened(screen, k, may_give_up=rung != rungs[-1]):
+                        return best
+                    given_up.add(rung)
+            return block.brute_force(k)
+
+        if rungs and len(blocks) > 1:  # Compiling takes one core, so build on the others.
+            jobs = [prepare(blocks[0]).compile, functools.partial(self._ladder.screen, rungs[0])]
+            list(thread_map(lambda job: job(), jobs))
+        return thread_map(search_block, blocks)
+
+
+def _interleave(rows: Rows, most: int) -> list[Rows]:
+    """Views of at most `most` rows. Row i is row i // n of view i % n."""
+    count = math.ceil(len(rows) / most)
+    return [rows[start::count] for start in range(count)]
+
+
+@functools.cache
+def _thread_pools() -> threadpoolctl.ThreadpoolController:
+    return threadpoolctl.ThreadpoolController()

@@ -1,0 +1,74 @@
+"""Checks on what users hand to k-NN, made on the host before anything compiles."""
+
+import math
+import numbers
+
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import ArrayLike
+
+from research.base.errors import UserError
+
+# Squared differences of values up to this size sum without overflow in float64.
+LARGEST_FLOAT = 1e140
+# Every integer up to this size is a float64.
+LARGEST_INTEGER = 2**53
+
+
+def as_rows(values: ArrayLike, name: str) -> np.ndarray:
+    """Finite rows as uint8, float32 or float64, whichever is first to hold their type exactly."""
+    try:
+        rows = np.asarray(values)
+    except ValueError:
+        raise UserError(f"The rows of {name} differ in shape. Give them all one size.") from None
+    check_rows(rows.shape, name)
+    if rows.dtype in (np.uint8, np.bool_):
+        return rows.astype(np.uint8, copy=False)
+    integer = np.issubdtype(rows.dtype, np.integer)
+    if not integer and not jnp.issubdtype(rows.dtype, jnp.floating):
+        raise UserError(f"{name} must hold real numbers, not {rows.dtype}.")
+    _check_range(rows, name, LARGEST_INTEGER if integer else LARGEST_FLOAT)
+    return rows.astype(exact_float(rows.dtype), copy=False)
+
+
+def exact_float(dtype: np.dtype) -> type:
+    """float32 if it holds every value of `dtype`, and otherwise float64."""
+    narrow = dtype.itemsize <= (4 if jnp.issubdtype(dtype, jnp.floating) else 2)
+    return np.float32 if narrow else np.float64
+
+
+def check_rows(shape: tuple[int, ...], name: str) -> None:
+    if 0 in shape:
+        raise UserError(f"{name} is empty: its shape is {shape}.")
+    if len(shape) < 2:
+        raise UserError(
+            f"{name} must have one row per example, but its shape is {shape}. "
+            "Use x[None] for one vector, or x[:, None] for one feature."
+        )
+
+
+def check_same_shape(a: tuple[int, ...], b: tuple[int, ...], names: tuple[str, str]) -> None:
+    """Row shapes must agree, though either may be flattened: HWC against CHW is refused."""
+    axes_a, axes_b = ([n for n in shape if n != 1] for shape in (a, b))
+    flattened = min(len(axes_a), len(axes_b)) <= 1 and math.prod(a) == math.prod(b)
+    if axes_a != axes_b and not flattened:
+        raise UserError(f"Rows of {names[0]} have shape {a}, but rows of {names[1]} have {b}.")
+
+
+def check_k(k: object, rows: int, where: str = "training rows") -> None:
+    if isinstance(k, bool) or not isinstance(k, numbers.Integral) or int(k) < 1:
+        raise UserError(f"k must be a whole number of at least 1, not {k!r}.")
+    if int(k) > rows:
+        raise UserError(f"k={k} is more than the {rows:,} {where}. Lower k.")
+
+
+def _check_range(rows: np.ndarray, name: str, largest: float) -> None:
+    def in_range(values: np.ndarray) -> bool:
+        return -largest <= values.min().item() and values.max().item() <= largest
+
+    if in_range(rows):
+        return
+    number = next(i for i, row in enumerate(rows) if not in_range(row))
+    if not np.isfinite(rows[number]).all():
+        raise UserError(f"{name} row {number} holds NaN or infinity. Repair or remove it.")
+    raise UserError(f"{name} row {number} holds a value beyond ±{largest:.0e}. Rescale the data.")

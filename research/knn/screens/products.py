@@ -1,0 +1,188 @@
+"""Screens for L2 and cosine, made of one matrix product.
+
+A row becomes a point y (centred and scaled) and then a code z: y projected on principal axes,
+rounded to int8, or as it is. Projection cannot lengthen a difference, so with e for a code's error
+
+    |z_query - z_row| <= |y_query - y_row| + e_query + e_row.
+
+The score is the left side squared, as |z_query|^2 + |z_row|^2 - 2 z_query . z_row.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, UInt16
+
+from research.knn.exact import unit_scales
+from research.knn.screens.screen import Probe, Rows, compact, encode_tiles, sample_rows
+
+# Twice float32's unit roundoff. A sum of n products errs by under n of these times the sum of
+# their magnitudes, in any order of addition.
+_ROUNDING = 2.0**-23
+# Longer sums are taken in slabs, which keeps that error small and an int32 total in range.
+_SLAB = 4096
+# Points are clipped here, far outside the data, so that float32 cannot overflow. Clipping only
+# brings points closer, so the bound stands.
+_FAR = 1e12
+# Covers values that are too small for float32, which the hardware may flush to zero.
+_TINY = 1e-15
+_TILE = 2048
+
+
+class Points:
+    """Rows as float32 points near the origin, at `scale` times their distances."""
+
+    def __init__(self, rows: Rows, cosine: bool) -> None:
+        self._cosine = cosine
+        self._pixels = rows.dtype == np.uint8 and not cosine
+        self._centre, self.scale = np.full(rows.shape[1], 128.0), 1.0
+        if not self._pixels:
+            sample = self._vectors(sample_rows(rows, 255))
+            self._centre = np.median(sample, axis=0)
+            spreads = np.abs(sample - self._centre).max(axis=1)
+            self.scale = 1 / max(np.median(spreads) or spreads.max() or 1.0, 1e-140)
+
+    def __call__(self, rows: Rows) -> Float[np.ndarray, "rows features"]:
+        if self.are_int8(rows):
+            return np.subtract(rows, 128, dtype=np.float32)
+        points = self._vectors(rows)
+        points -= self._centre
+        points *= self.scale
+        return np.clip(points, -_FAR, _FAR, out=points).astype(np.float32)
+
+    def are_int8(self, rows: Rows) -> bool:
+        return self._pixels and rows.dtype == np.uint8
+
+    def _vectors(self, rows: Rows) -> np.ndarray:
+        vectors = rows.astype(np.float64)
+        if self._cosine:
+            vectors *= unit_scales(vectors)[:, None]
+        return vectors
+
+
+def principal_axes(rows: Rows, points: Points, width: int) -> np.ndarray | None:
+    """Roughly the top `width` principal axes, or None if a trial shows that they prune little."""
+    sample = points(sample_rows(rows, min(2048, max(2 * width, 2**24 // rows.shape[1]))))
+    sample -= sample.mean(axis=0)
+    sample /= max(np.abs(sample).max(), _TINY)
+    trial, rest = sample[:32], sample[32:]
+    axes = rest[:width].T
+    for _ in range(2):
+        axes = _orthonormal(rest.T @ (rest @ axes))
+    nearest = _squared_distances(trial, rest).min(axis=1, keepdims=True)
+    kept = _squared_distances(trial @ axes, rest @ axes) <= nearest
+    if np.median(kept.mean(axis=1)) > 0.5:
+        return None
+    # The bound needs a spectral norm of at most 1, after rounding too.
+    exact = axes.astype(np.float64)
+    norm = np.sqrt(np.linalg.eigvalsh(exact.T @ exact)[-1])
+    return (exact / (norm * (1 + width * _ROUNDING))).astype(np.float32)
+
+
+def _orthonormal(columns: np.ndarray) -> np.ndarray:
+    """Orthonormal columns of the same span, several times faster than by QR."""
+    exact = columns.astype(np.float64)
+    values, vectors = np.linalg.eigh(exact.T @ exact)
+    lengths = np.sqrt(np.maximum(values, values[-1] * 1e-13 + _TINY))
+    return (exact @ (vectors / lengths)).astype(np.float32)
+
+
+def _squared_distances(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return np.vecdot(a, a)[:, None] + np.vecdot(b, b) - 2 * a @ b.T
+
+
+class _Codes(NamedTuple):
+    codes: np.ndarray  # z = codes * steps
+    steps: np.ndarray
+    squares: np.ndarray  # |z|^2
+    lengths: np.ndarray  # At least |y|.
+    errors: np.ndarray  # At least e.
+
+    def operands(self) -> tuple[Array, Array, Array]:
+        return jax.device_put((self.codes, self.steps, self.squares))
+
+
+class ProductScreen:
+    """Codes are projections if `axes` is given, and are rounded if `int8` is set."""
+
+    def __init__(
+        self,
+        chunks: Sequence[Rows],
+        points: Points,
+        axes: np.ndarray | None = None,
+        int8: bool = False,
+    ) -> None:
+        self._points, self._axes, self._int8 = points, axes, int8
+        features = chunks[0].shape[1]
+        self._sum_error = (min(features, _SLAB) + features // _SLAB + 16) * _ROUNDING
+        self._chunks = []
+        self._worst_error = self._worst_ratio = 0.0
+        for chunk in chunks:
+            encoded = _Codes(*encode_tiles(self._encode, chunk, len(chunks[0]), _TILE))
+            self._chunks.append(encoded.operands())
+            ratios = encoded.errors / np.maximum(encoded.lengths, _TINY)
+            self._worst_error = max(self._worst_error, encoded.errors.max())
+            self._worst_ratio = max(self._worst_ratio, ratios.max())
+
+    def probe(self, queries: Rows) -> Probe:
+        own = self._encode(queries)
+        operands = own.operands()
+
+        def limits(radii: np.ndarray) -> np.ndarray:
+            radii = np.minimum(radii * self._points.scale, _FAR**2) + _TINY
+            # A row within the radius is this short, which bounds its errors however wild others are.
+            row_lengths = (own.lengths + radii) * (1 + 2 * self._sum_error)
+            row_errors = np.minimum(self._worst_error, self._worst_ratio * row_lengths)
+            errors = own.errors + row_errors
+            rounding = self._sum_error * (own.lengths + row_lengths + errors) ** 2
+            return compact((radii + errors) ** 2 + rounding)
+
+        return Probe(lambda chunk: _scores(self._chunks[chunk], operands), limits)
+
+    def _encode(self, rows: Rows) -> _Codes:
+        points = codes = self._points(rows)
+        lengths = self._lengths(points)
+        errors = _ROUNDING * lengths
+        steps = np.ones(len(rows), np.float32)
+        if self._axes is not None:
+            slabs = (points[:, s] @ self._axes[s] for s in _slabs(points.shape[1]))
+            points = codes = sum(slabs, np.float32(0))
+            errors += self._sum_error * np.sqrt(self._axes.shape[1]) * lengths
+        elif self._int8 and self._points.are_int8(rows):
+            codes = points.astype(np.int8)
+        elif self._int8:
+            steps = np.maximum(np.abs(points).max(axis=1), _TINY) / 127
+            rounded = np.rint(points / steps[:, None])
+            codes, original, points = rounded.astype(np.int8), points, rounded * steps[:, None]
+            errors += self._lengths(points - original) + 2 * _ROUNDING * lengths
+        return _Codes(codes, steps, _squares(points), lengths, errors)
+
+    def _lengths(self, points: np.ndarray) -> np.ndarray:
+        return np.sqrt(_squares(points), dtype=np.float64) * (1 + self._sum_error)
+
+
+def _slabs(features: int) -> list[slice]:
+    return [slice(start, start + _SLAB) for start in range(0, features, _SLAB)]
+
+
+def _squares(points: np.ndarray) -> np.ndarray:
+    return sum(np.vecdot(points[:, s], points[:, s]) for s in _slabs(points.shape[1]))
+
+
+@jax.jit
+def _scores(tiles: Sequence[Array], queries: Sequence[Array]) -> UInt16[Array, "rows queries"]:
+    query_codes, query_steps, query_squares = queries
+    total = jnp.int32 if query_codes.dtype == jnp.int8 else jnp.float32
+    inner = functools.partial(jnp.inner, precision="highest", preferred_element_type=total)
+
+    def one_tile(tile: Sequence[Array]) -> Array:
+        codes, steps, squares = tile
+        slabs = (inner(codes[:, s], query_codes[:, s]) for s in _slabs(codes.shape[1]))
+        products = sum(slab.astype(jnp.float32) for slab in slabs) * steps[:, None]
+        return compact(squares[:, None] + query_squares - products * (2 * query_steps))
+
+    return jax.lax.map(one_tile, tiles).reshape(-1, len(query_codes))

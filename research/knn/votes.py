@@ -1,0 +1,87 @@
+"""From neighbours to class probabilities."""
+
+import functools
+import math
+import numbers
+from typing import Literal, get_args
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, Int
+
+from research.base.errors import UserError, check_choice
+
+Vote = Literal["majority", "weighted", "softmax"]
+VOTES: tuple[Vote, ...] = get_args(Vote)
+TEMPERATURE = 0.07
+
+
+def check_vote(vote: object, temperature: object) -> None:
+    check_choice("vote", vote, VOTES)
+    if not isinstance(temperature, numbers.Real) or not 0 < float(temperature) < math.inf:
+        raise UserError(f"temperature must be a positive number, not {temperature!r}.")
+
+
+@functools.partial(jax.jit, static_argnames=("num_classes", "vote"))
+def class_probabilities(
+    distances: Float[ArrayLike, "queries neighbors"],
+    labels: Int[ArrayLike, "queries neighbors"],
+    num_classes: int,
+    vote: Vote = "majority",
+    temperature: ArrayLike = TEMPERATURE,
+    k: ArrayLike | None = None,
+) -> Float[Array, "queries classes"]:
+    """Each class's share of the votes of the first `k` neighbours, given nearest first.
+
+    A vote weighs 1 (`majority`), 1 / distance (`weighted`) or exp(similarity / temperature)
+    (`softmax`, with 1 - distance for the similarity). Equal totals go to the class with the
+    nearest member, whose share is raised by one unit in the last place so that `argmax` agrees.
+    """
+    check_choice("vote", vote, VOTES)
+    distances, labels = jnp.asarray(distances), jnp.asarray(labels)
+    distances = distances.astype(jnp.result_type(distances, jnp.float32))
+    count = labels.shape[1] if k is None else k
+
+    def one_query(distances: Array, labels: Array) -> Array:
+        voting = jnp.arange(len(labels)) < count
+        weights = jnp.where(voting, _weights(distances, vote, temperature), 0)
+        shares = jnp.zeros(num_classes, weights.dtype).at[labels].add(weights) / weights.sum()
+        top = shares.max()
+        # Totals that differ only by the rounding of their sums, like 1/2 and 1/3 + 1/6, are equal.
+        tied = shares >= top * (1 - count * jnp.finfo(top.dtype).eps)
+        winner = labels[jnp.argmax(tied[labels])]
+        nudge = jnp.spacing(jax.lax.stop_gradient(top))
+        return shares.at[winner].set(jnp.where(tied.sum() > 1, top + nudge, top))
+
+    return jax.vmap(one_query)(distances, labels)
+
+
+def _weights(distances: Float[Array, " neighbors"], vote: Vote, temperature: ArrayLike) -> Array:
+    """Weights relative to the nearest neighbour's, so that none overflows."""
+    if vote == "weighted":  # Neighbours at distance 0 share all the weight.
+        return jnp.where(distances == 0, 1, distances[0] / jnp.where(distances == 0, 1, distances))
+    if vote == "softmax":
+        return jnp.exp((distances[0] - distances) / temperature)
+    return jnp.ones_like(distances)
+
+
+def tally(
+    distances: np.ndarray,
+    labels: np.ndarray,
+    num_classes: int,
+    vote: Vote,
+    temperature: float,
+    k: int | None = None,
+) -> Float[np.ndarray, "queries classes"]:
+    """`class_probabilities` in float64 on the CPU, so that every backend decides alike."""
+    slots = min(1 << (len(labels) - 1).bit_length(), 1024)  # Few shapes, so few compilations.
+    shares = np.empty((len(labels), num_classes))
+    with jax.enable_x64(True), jax.default_device("cpu"):
+        for start in range(0, len(labels), slots):
+            part = np.minimum(np.arange(start, start + slots), len(labels) - 1)
+            padded = class_probabilities(
+                distances[part], labels[part], num_classes, vote, float(temperature), k
+            )
+            shares[start : start + slots] = np.asarray(padded)[: len(labels) - start]
+    return shares
