@@ -14,7 +14,7 @@ class Best:
         """Takes in (query, row) pairs that were not offered before."""
         count, k = self.keys.shape
         close = np.flatnonzero(key <= self.keys[:, -1][query])
-        close = close[np.argsort(query[close].astype(np.uint16), kind="stable")]
+        close = close[np.argsort(query[close].astype(np.min_scalar_type(count)), kind="stable")]
         query, row, key = query[close], row[close], key[close]
         if len(query) == 0:
             return

@@ -59,7 +59,8 @@ class KNNClassifier(ClassifierMixin, BaseEstimator):
         check_vote(self.vote, self.temperature)
         found = self.kneighbors(X)
         labels = self.labels_[found.indices]
-        return tally(found.distances, labels, len(self.classes_), self.vote, self.temperature)
+        batches = tally(found.distances, labels, len(self.classes_), self.vote, self.temperature)
+        return np.concatenate(list(batches))
 
     def predict(self, X: ArrayLike) -> np.ndarray:
         winners = self.predict_proba(X).argmax(axis=1)

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -37,6 +37,28 @@ class Neighbors(NamedTuple):
 def search(train: ArrayLike, queries: ArrayLike, k: int = 5, metric: Metric = "l2") -> Neighbors:
     """The exact `k` nearest rows of `train` for each query. Rows are vectors or images."""
     return Index(train, metric, reuse=False).search(queries, k)
+
+
+def search_shards(
+    shards: Iterable[np.ndarray],
+    queries: np.ndarray,
+    k: int,
+    metric: Metric,
+    advance: Callable[[int], None] = lambda pairs: None,
+) -> Neighbors:
+    """`search` over rows that come a shard at a time. `advance` counts (query, row) pairs."""
+    best, start = Best(len(queries), k), 0
+    for shard in shards:
+        size = len(shard)
+        index = Index(shard, metric, reuse=False)
+        del shard  # The index has its own copy.
+        found = index.search(queries, min(k, size), lambda done, size=size: advance(done * size))
+        del index
+        query = np.repeat(np.arange(len(queries)), min(k, size))
+        best.offer(query, start + found.indices.ravel(), found.distances.ravel())
+        start += size
+    check_k(k, start)
+    return Neighbors(best.keys, best.rows)
 
 
 class Index:

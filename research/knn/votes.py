@@ -3,6 +3,7 @@
 import functools
 import math
 import numbers
+from collections.abc import Iterator
 from typing import Literal, get_args
 
 import jax
@@ -73,15 +74,27 @@ def tally(
     vote: Vote,
     temperature: float,
     k: int | None = None,
-) -> Float[np.ndarray, "queries classes"]:
-    """`class_probabilities` in float64 on the CPU, so that every backend decides alike."""
+) -> Iterator[Float[np.ndarray, "batch classes"]]:
+    """`class_probabilities` in batches, in float64 on the CPU so that all backends decide alike."""
     slots = min(1 << (len(labels) - 1).bit_length(), 1024)  # Few shapes, so few compilations.
-    shares = np.empty((len(labels), num_classes))
-    with jax.enable_x64(True), jax.default_device("cpu"):
-        for start in range(0, len(labels), slots):
-            part = np.minimum(np.arange(start, start + slots), len(labels) - 1)
-            padded = class_probabilities(
+    for start in range(0, len(labels), slots):
+        part = np.minimum(np.arange(start, start + slots), len(labels) - 1)
+        with jax.enable_x64(True), jax.default_device("cpu"):
+            shares = class_probabilities(
                 distances[part], labels[part], num_classes, vote, float(temperature), k
             )
-            shares[start : start + slots] = np.asarray(padded)[: len(labels) - start]
-    return shares
+        yield np.asarray(shares)[: len(labels) - start]
+
+
+def elect(
+    distances: np.ndarray,
+    labels: np.ndarray,
+    num_classes: int,
+    vote: Vote,
+    temperature: float,
+    k: int | None = None,
+) -> tuple[Int[np.ndarray, " queries"], Float[np.ndarray, " queries"]]:
+    """The winning classes and their probabilities."""
+    batches = tally(distances, labels, num_classes, vote, temperature, k)
+    winners, shares = zip(*((b.argmax(axis=1), b.max(axis=1)) for b in batches), strict=True)
+    return np.concatenate(winners), np.concatenate(shares)

@@ -1,0 +1,78 @@
+"""What the commands share: absl flags, `--config.KEY=VALUE` overrides, and short errors."""
+
+import sys
+import textwrap
+from collections.abc import Callable, Sequence
+
+from absl import flags
+
+from research.base.config import Section, as_flag_text, override, settings
+from research.base.errors import UserError, suggestion
+from research.base.progress import say
+
+
+def run_command(command: Callable[[list[str]], None]) -> None:
+    """Runs `command(sys.argv)`. Only a bug ends in a traceback."""
+    try:
+        command(sys.argv)
+    except (UserError, OSError) as error:
+        say(f"error: {error}")
+        sys.exit(1)
+    except KeyboardInterrupt:
+        say("Interrupted.")
+        sys.exit(130)
+
+
+def run_flags() -> flags.FlagValues:
+    """The flags of a command that writes a run folder."""
+    values = flags.FlagValues()
+    flags.DEFINE_string("workdir", None, "The run folder. By default, one under runs/.", values)
+    flags.DEFINE_boolean("fresh", False, "Start again beside an earlier run.", values)
+    flags.DEFINE_boolean("help", False, "Show this text.", values, short_name="h")
+    return values
+
+
+def parse(values: flags.FlagValues, argv: Sequence[str], known_only: bool = False) -> list[str]:
+    """Fills `values`, and returns the arguments that are not flags."""
+    try:
+        return values(argv, known_only=known_only)[1:]
+    except flags.UnrecognizedFlagError as error:
+        name = error.flagname
+        # A right key in the wrong place, such as --k or --config.source, is the likeliest slip.
+        same_leaf = [flag for flag in values if flag.split(".")[-1] == name.split(".")[-1]]
+        hint = f"Did you mean {same_leaf[0]!r}?" if same_leaf else suggestion(name, values)
+        raise UserError(f"Unknown flag --{name}. {hint}") from None
+    except flags.Error as error:
+        raise UserError(str(error)) from None
+
+
+def parse_overrides(values: flags.FlagValues, argv: Sequence[str], config: Section) -> list[str]:
+    """As `parse`, and applies each `--config.KEY=VALUE` to the config."""
+    holders = {
+        setting.key: flags.DEFINE_string(f"config.{setting.key}", None, setting.doc, values)
+        for setting in settings(config)
+    }
+    arguments = parse(values, argv)
+    for key, holder in holders.items():
+        if holder.value is not None:
+            override(config, key, holder.value)
+    return arguments
+
+
+def describe_flags(values: flags.FlagValues) -> str:
+    names = sorted({values[name].name for name in values if "." not in name})
+    return columns([(f"--{name}", values[name].help) for name in names])
+
+
+def describe_keys(config: Section) -> str:
+    return columns([(f"--config.{s.key}={as_flag_text(s.value)}", s.doc) for s in settings(config)])
+
+
+def columns(rows: Sequence[tuple[str, str]]) -> str:
+    width = min(max(len(left) for left, _ in rows), 40)
+    return "\n".join(
+        textwrap.fill(
+            text, 100, initial_indent=f"  {left:{width}}  ", subsequent_indent=" " * (width + 4)
+        )
+        for left, text in rows
+    )

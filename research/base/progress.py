@@ -1,0 +1,46 @@
+"""Messages and progress on standard error: bars on a terminal, plain lines in a log."""
+
+import contextlib
+import re
+import sys
+import time
+from collections.abc import Callable, Iterator
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+_SECONDS_BETWEEN_LINES = 10
+
+
+def printable(text: str) -> str:
+    """Escapes what a file name could hold that would steer a terminal or fail to encode."""
+    unsafe = r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]"
+    return re.sub(unsafe, lambda match: ascii(match[0])[1:-1], text)
+
+
+def say(message: str) -> None:
+    print(printable(message), file=sys.stderr, flush=True)
+
+
+@contextlib.contextmanager
+def progress(title: str, total: int) -> Iterator[Callable[[int], None]]:
+    """Yields `advance(count)`."""
+    start = last_line = time.monotonic()
+    done = 0
+
+    def log(count: int) -> None:
+        nonlocal done, last_line
+        done += count
+        if done < total and time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
+            last_line = time.monotonic()
+            say(f"{title}: {done:,} of {total:,}")
+
+    if sys.stderr.isatty():
+        label = TextColumn("{task.description}", markup=False)
+        parts = label, BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
+        with Progress(*parts, console=Console(stderr=True), transient=True) as bar:
+            task = bar.add_task(title, total=total)
+            yield lambda count: bar.advance(task, count)
+    else:
+        yield log
+    say(f"{title}: {total:,} in {time.monotonic() - start:.1f} s")

@@ -1,0 +1,55 @@
+"""Arrays kept on disk between runs. Losing an entry costs time and nothing else."""
+
+import contextlib
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from research.base.paths import atomic_write, cache_folder
+from research.base.progress import say
+
+MAX_BYTES = 16 * 2**30
+
+Arrays = dict[str, Any]
+
+
+def cached(
+    key: str, compute: Callable[[], Arrays], worth_keeping: Callable[[Arrays], bool]
+) -> Arrays:
+    """`compute()`, or what it gave before. The key must cover all that it depends on."""
+    name = xxhash.xxh3_128_hexdigest(key.encode(errors="surrogatepass"))
+    path = cache_folder() / "images" / f"{name}.npz"
+    try:
+        with path.open("rb") as file, np.load(file) as entry:
+            arrays = dict(entry)  # The archive's checksums catch a damaged entry.
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile):
+        arrays = compute()
+        if worth_keeping(arrays):
+            _keep(path, arrays)
+    else:
+        with contextlib.suppress(OSError):
+            path.touch()
+    return arrays
+
+
+def _keep(path: Path, arrays: Arrays) -> None:
+    try:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)  # The images may be private.
+        with atomic_write(path) as file:
+            np.savez(file, **arrays)
+        _drop_least_used(path.parent)
+    except OSError as error:
+        say(f"Could not cache the images in {path.parent}: {error.strerror}.")
+
+
+def _drop_least_used(folder: Path) -> None:
+    entries = [(path.stat(), path) for path in folder.glob(f"*{'[0-9a-f]' * 32}.npz*")]
+    entries.sort(key=lambda entry: -entry[0].st_mtime_ns)
+    sizes = np.cumsum([status.st_size for status, _ in entries])
+    for size, (_, path) in zip(sizes[1:], entries[1:], strict=True):
+        if size > MAX_BYTES:
+            path.unlink(missing_ok=True)

@@ -1,0 +1,52 @@
+"""The `data` section of every experiment's config."""
+
+import dataclasses
+import os
+from typing import ClassVar, Literal
+
+from research.base.config import Section, option
+from research.base.errors import UserError
+
+
+@dataclasses.dataclass
+class DataConfig(Section):
+    prefix: ClassVar[str] = "data."
+
+    source: str = option("sample", "`sample`, `tfds:NAME`, or the path of a folder or file.")
+    image_size: int | None = option(
+        None,
+        "Resize the shorter side to this and crop the centre. Unset, small images keep their size.",
+        least=1,
+        below=4097,
+    )
+    train_limit: int | None = option(None, "Train on a stratified subset of this size.", least=1)
+    test_limit: int | None = option(None, "Test on a stratified subset of this size.", least=1)
+    seed: int = option(0, "Fixes splits, limits and folds.", least=0)
+    validation_fraction: float = option(
+        0.1, "The share cut for validation if the source has none.", above=0, below=1
+    )
+    test_fraction: float = option(
+        0.2, "The share cut for the test if the source has none.", above=0, below=1
+    )
+    classes: tuple[str, ...] | None = option(None, "Keep only these classes.")
+    positive_class: str | None = option(None, "Set this class against all the others.")
+    target: Literal["auto", "class", "number"] = option(
+        "auto", "`class` or `number` (regression). `auto` takes fractions for numbers."
+    )
+    file_column: str | None = option(None, "The CSV column or TFDS feature with the images.")
+    label_column: str | None = option(None, "The CSV column or TFDS feature with the labels.")
+    group_column: str | None = option(
+        None, "What names groups that a split must not divide; or `subfolder`, or `off`."
+    )
+    data_dir: str | None = option(None, "Where TFDS keeps its data sets.")
+    train_split: str | None = option(None, "A TFDS split or slice, such as `train[:90%]`.")
+    validation_split: str | None = option(None, "A TFDS split or slice.")
+    test_split: str | None = option(None, "A TFDS split or slice.")
+    memory_gb: float = option(4.0, "Images that decode to more than this are streamed.", above=0)
+
+    def resolve(self) -> None:
+        """Spells the source so that it means the same from any working directory."""
+        if not self.source:
+            raise UserError("data.source is empty. Give a path, `sample` or `tfds:NAME`.")
+        if self.source != "sample" and not self.source.startswith("tfds:"):
+            self.source = os.path.abspath(os.path.expanduser(self.source))

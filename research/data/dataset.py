@@ -1,0 +1,180 @@
+"""A source as an experiment sees it: labelled splits, with one class map."""
+
+import dataclasses
+import math
+from collections.abc import Iterator
+from typing import Any, Self
+
+import numpy as np
+import xxhash
+
+from research.base.errors import UserError, listing
+from research.base.progress import say
+from research.data import labels, splits
+from research.data.config import DataConfig
+from research.data.decoding import Decoded, decode_all
+from research.data.listing import TEST, TRAIN, VALIDATION, Listing
+from research.data.sources import read_source
+from research.data.stores import MemoryStore, Store
+
+# Each use of data.seed draws from its own stream.
+_TEST_CUT, _VALIDATION_CUT, _FOLDS, _LIMITS = range(4)
+
+
+@dataclasses.dataclass(frozen=True)
+class Split:
+    store: Store
+    rows: np.ndarray  # In the store.
+    names: np.ndarray
+    labels: np.ndarray  # Class numbers, or float targets.
+    digests: np.ndarray
+    groups: np.ndarray
+
+    @classmethod
+    def of(cls, examples: Listing, decoded: Decoded, labels: np.ndarray) -> Self:
+        rows = np.arange(len(examples))
+        return cls(decoded.store, rows, examples.names, labels, decoded.digests, examples.groups)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def take(self, which: np.ndarray) -> Self:
+        """The examples at these positions, or where this mask is true."""
+        columns = (getattr(self, field.name) for field in dataclasses.fields(self)[1:])
+        return type(self)(self.store, *(column[which] for column in columns))
+
+    def batches(self, size: int) -> Iterator[np.ndarray]:
+        return self.store.batches(self.rows, size)
+
+    def load(self) -> np.ndarray:
+        return next(self.batches(len(self)))
+
+    def partition(self, shares: list[float], seed: tuple[int, int]) -> np.ndarray:
+        units = splits.linked_units(self.digests, self.groups)
+        return splits.partition(self.labels, units, shares, seed)
+
+    def fingerprint(self) -> str:
+        text = "\0".join([*self.names, *self.groups]).encode(errors="surrogatepass")
+        return xxhash.xxh3_128_hexdigest(self.digests.tobytes() + self.labels.tobytes() + text)
+
+
+@dataclasses.dataclass(frozen=True)
+class Dataset:
+    config: DataConfig
+    train: Split  # All that may be fitted on: validation data is not yet cut from it.
+    validation: Split | None  # The source's own.
+    test: Split
+    class_names: tuple[str, ...]  # Empty for regression.
+
+    def validation_mask(self) -> np.ndarray:
+        """Which training examples to validate on, when the source has no validation split."""
+        fraction, seed = self.config.validation_fraction, self.config.seed
+        return _cut(self.train, VALIDATION, fraction, (seed, _VALIDATION_CUT))
+
+    def folds(self, count: int) -> np.ndarray:
+        """Each training example's fold."""
+        if count <= len(self.train):
+            folds = self.train.partition([1.0] * count, (self.config.seed, _FOLDS))
+            if len(np.unique(folds)) == count:
+                return folds
+        raise UserError(
+            f"{len(self.train):,} training examples cannot fill {count} folds, with duplicates "
+            "and groups kept whole. Lower folds."
+        )
+
+    @property
+    def batch_limit(self) -> int:
+        """The most examples to load at once: all of them, unless they are streamed."""
+        store = self.train.store
+        if isinstance(store, MemoryStore):
+            return len(store.array)
+        # A search holds a batch of queries, a batch of rows, and codes made from them.
+        return max(1, int(self.config.memory_gb * 1e9 / 4 / math.prod(store.shape)))
+
+    def describe(self) -> dict[str, Any]:
+        """What a run folder records about its data."""
+        parts = {TRAIN: self.train, VALIDATION: self.validation, TEST: self.test}
+        present = {name: split for name, split in parts.items() if split is not None}
+        shape = list(self.train.store.shape)
+        resize = "bicubic by the shorter side, then a centre crop" if len(shape) == 3 else None
+        return {
+            "class_names": list(self.class_names),
+            "preprocessing": {"shape": shape, "resize": resize},
+            "counts": {name: len(split) for name, split in present.items()},
+            "fingerprint": {name: split.fingerprint() for name, split in present.items()},
+        }
+
+
+def list_examples(config: DataConfig) -> Listing:
+    """The source's labelled examples, of the chosen classes."""
+    config.resolve()
+    examples = labels.select_classes(labels.drop_unlabelled(read_source(config)), config)
+    if TRAIN not in examples.splits:
+        raise UserError(f"{config.source} has no labelled training examples.")
+    return examples
+
+
+def apply_limits(examples: Listing, config: DataConfig) -> Listing:
+    return examples.take(
+        _within_limits(examples.splits, labels.number_classes(examples)[1], config)
+    )
+
+
+def load_dataset(config: DataConfig) -> Dataset:
+    examples = list_examples(config)
+    if problem := labels.untrained_classes(examples):
+        raise UserError(problem)
+    class_names, targets = labels.number_classes(examples)
+    if len(class_names) == 1:
+        raise UserError(f"{config.source} has one class, {class_names[0]!r}. It takes two or more.")
+
+    # A cut must see every example to find the duplicates. Without one, decode only what is used.
+    if has_test := TEST in examples.splits:
+        kept = _within_limits(examples.splits, targets, config)
+        examples, targets = examples.take(kept), targets[kept]
+    decoded = decode_all(examples, config)
+    if decoded.faults:
+        lines = [f"\n  {examples.names[row]}: {why}" for row, why in decoded.faults.items()]
+        raise UserError(f"Repair or remove what cannot be read in {config.source}:{''.join(lines)}")
+
+    everything, where = Split.of(examples, decoded, targets), examples.splits.copy()
+    if not has_test:
+        pool = np.flatnonzero(where == TRAIN)
+        cut = _cut(everything.take(pool), TEST, config.test_fraction, (config.seed, _TEST_CUT))
+        say(f"The source has no labelled test split: cut {cut.sum():,} examples from training.")
+        where[pool[cut]] = TEST
+        kept = _within_limits(where, targets, config)
+        everything, where = everything.take(kept), where[kept]
+
+    train, validation, test = (everything.take(where == name) for name in (TRAIN, VALIDATION, TEST))
+    kind = f"{len(class_names):,} classes ({listing(class_names)})" if class_names else "regression"
+    say(
+        f"Data: {len(train):,} train, {len(validation):,} validation and {len(test):,} test "
+        f"examples of {' x '.join(map(str, decoded.store.shape))}; {kind}."
+    )
+    if leaked := np.count_nonzero(np.isin(test.digests, train.digests)):
+        say(f"{leaked:,} test examples are in the training split too. research.audit lists them.")
+    return Dataset(config, train, validation if len(validation) else None, test, class_names)
+
+
+def _cut(pool: Split, name: str, fraction: float, seed: tuple[int, int]) -> np.ndarray:
+    held_out = pool.partition([1 - fraction, fraction], seed) == 1
+    if not held_out.any() or held_out.all():
+        raise UserError(
+            f"{len(pool):,} training examples are too few to cut a {name} split of {fraction:.0%}, "
+            f"with duplicates and groups kept whole. Add data, or change data.{name}_fraction."
+        )
+    return held_out
+
+
+def _within_limits(where: np.ndarray, targets: np.ndarray, config: DataConfig) -> np.ndarray:
+    kept = np.ones(len(where), bool)
+    for name, limit in ((TRAIN, config.train_limit), (TEST, config.test_limit)):
+        rows = np.flatnonzero(where == name)
+        if limit is None or limit >= len(rows):
+            continue
+        if name == TRAIN and targets.dtype.kind != "f" and limit < len(set(targets[rows])):
+            raise UserError(f"data.train_limit={limit} is too few for one example of each class.")
+        kept[rows] = False
+        kept[rows[splits.subset(targets[rows], limit, (config.seed, _LIMITS))]] = True
+    return np.flatnonzero(kept)

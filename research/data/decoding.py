@@ -1,0 +1,171 @@
+"""One pass over a listing: check every example, choose a shape, and keep what fits in memory."""
+
+import collections
+import dataclasses
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import joblib
+import numpy as np
+import PIL
+import xxhash
+
+from research.base.errors import UserError
+from research.base.progress import progress
+from research.base.threads import core_count, thread_map
+from research.data import images
+from research.data.cache import Arrays, cached
+from research.data.config import DataConfig
+from research.data.images import Original, Shape, UnreadableError
+from research.data.listing import TRAIN, EncodedImages, Listing
+from research.data.stores import MemoryStore, Store, StreamedStore
+
+# Without data.image_size, images keep the size that most of them have, up to the first of
+# these. Otherwise they get the second.
+_LARGEST_KEPT = 256
+_DEFAULT_SIZE = 64
+# Parsing a small file holds the interpreter lock, so many files repay starting processes.
+_FILES_FOR_PROCESSES = 4000
+
+
+@dataclasses.dataclass(frozen=True)
+class Decoded:
+    """The rows are the listing's."""
+
+    store: Store
+    digests: np.ndarray  # Equal for examples that are equal as the model sees them.
+    originals: Sequence[Original]  # Empty for feature vectors.
+    faults: dict[int, str]  # Why each unreadable row is.
+
+
+def decode_all(examples: Listing, config: DataConfig) -> Decoded:
+    if isinstance(examples.inputs, np.ndarray):
+        return _from_array(examples.inputs, examples, config)
+    files = examples.inputs
+    recipe = Path(__file__).read_text("utf-8"), Path(images.__file__).read_text("utf-8")
+    training = xxhash.xxh3_64_hexdigest((examples.splits == TRAIN).tobytes())
+    settings = PIL.__version__, config.image_size, config.memory_gb, training
+    # The stamp is taken before the files are read, so an edit in between is noticed next time.
+    survey = cached(
+        f"{recipe}{settings}{files.stamp(examples.numbers)}",
+        lambda: _decode_files(files, examples, config),
+        worth_keeping=lambda survey: not survey["faults"],
+    )
+    store: Store = StreamedStore(files, examples.numbers, examples.names, _shape(survey))
+    if "pixels" in survey:
+        store = MemoryStore(survey["pixels"])
+    return Decoded(store, survey["digests"], _originals(survey), dict(survey["faults"]))
+
+
+def _choose_shape(originals: Sequence[Original], config: DataConfig) -> Shape:
+    channels = 1 if all(original.grey for original in originals) else 3
+    if config.image_size is None and originals:
+        sizes = collections.Counter(original[:2] for original in originals)
+        (height, width), count = sizes.most_common(1)[0]
+        if 2 * count > len(originals) and max(height, width) <= _LARGEST_KEPT:
+            return Shape(height, width, channels)
+    size = config.image_size or _DEFAULT_SIZE
+    return Shape(size, size, channels)
+
+
+def _decode_files(files: EncodedImages, examples: Listing, config: DataConfig) -> Arrays:
+    """Guesses the shape from a few training images, and starts again if the rest disagree."""
+    training = np.flatnonzero(examples.splits == TRAIN)
+
+    def shape_for(survey: Arrays, rows: Sequence[int]) -> Shape:
+        originals = _originals(survey)
+        return _choose_shape([originals[row] for row in rows if originals[row].mode], config)
+
+    few = examples.numbers[training[:: math.ceil(len(training) / 4)]]
+    guess = _decode_batch([files[number] for number in few], Shape(1, 1, 3), keep=False)
+    survey = _decode_pass(files, examples.numbers, shape_for(guess, range(len(few))), config)
+    shape = shape_for(survey, training.tolist())
+    if shape == _shape(survey):
+        return survey
+    del survey
+    return _decode_pass(files, examples.numbers, shape, config)
+
+
+def _decode_pass(
+    files: EncodedImages, numbers: np.ndarray, shape: Shape, config: DataConfig
+) -> Arrays:
+    count, workers = len(numbers), min(core_count(), 16)
+    keep = count * math.prod(shape) <= config.memory_gb * 1e9
+    size = max(1, min(500, count // (8 * workers), 2**23 // math.prod(shape)))
+    starts = range(0, count, size)
+    jobs = (
+        joblib.delayed(_decode_batch)(
+            [files[n] for n in numbers[start : start + size]], shape, keep
+        )
+        for start in starts
+    )
+    backend = "loky" if count >= _FILES_FOR_PROCESSES else "threading"
+    parallel = joblib.Parallel(workers, backend, return_as="generator", batch_size=1)
+    survey = _empty_survey(count, shape, keep)
+    with progress("Decoding images", count) as advance:
+        for start, batch in zip(starts, parallel(jobs), strict=True):
+            for name in batch.keys() - {"shape", "faults"}:
+                survey[name][start : start + size] = batch[name]
+            survey["faults"] += [(start + row, fault) for row, fault in batch["faults"]]
+            advance(len(batch["digests"]))
+    return survey
+
+
+def _empty_survey(count: int, shape: Shape, keep: bool) -> Arrays:
+    return {
+        "shape": shape,
+        "digests": np.zeros(count, "S16"),
+        "sizes": np.zeros((count, 2), np.int32),
+        "modes": np.zeros(count, "U5"),
+        "faults": [],
+    } | ({"pixels": np.zeros((count, *shape), np.uint8)} if keep else {})
+
+
+def _decode_batch(files: Sequence[str | bytes], shape: Shape, keep: bool) -> Arrays:
+    survey = _empty_survey(len(files), shape, keep)
+    for row, file in enumerate(files):
+        try:
+            pixels, original = images.decode(file, shape)
+        except UnreadableError as error:
+            survey["faults"].append((row, str(error)))
+            continue
+        survey["digests"][row] = xxhash.xxh3_128_digest(pixels.data)
+        survey["sizes"][row], survey["modes"][row] = original[:2], original.mode
+        if keep:
+            survey["pixels"][row] = pixels
+    return survey
+
+
+def _shape(survey: Arrays) -> Shape:
+    return Shape(*map(int, survey["shape"]))
+
+
+def _originals(survey: Arrays) -> list[Original]:
+    return list(map(Original, *survey["sizes"].T.tolist(), survey["modes"].tolist()))
+
+
+def _from_array(inputs: np.ndarray, examples: Listing, config: DataConfig) -> Decoded:
+    array = inputs if len(examples) == len(inputs) else inputs[examples.numbers]
+    if array.dtype.kind == "f":
+        broken = np.flatnonzero(~np.isfinite(array).reshape(len(array), -1).all(axis=1))
+        faults = dict.fromkeys(broken.tolist(), "")
+        for row in faults:
+            split, number = examples.names[row].split("/")
+            faults[row] = f"{split} row {number} holds NaN or infinity"
+    else:
+        faults = {}
+
+    originals = []
+    if array.ndim == 4:
+        height, width, channels = array.shape[1:]
+        originals = [Original(height, width, ("L", "LA", "RGB", "RGBA")[channels - 1])] * len(array)
+        size = (config.image_size,) * 2 if config.image_size else (height, width)
+        shape = Shape(*size, 1 if channels < 3 else 3)
+        if shape != array.shape[1:]:
+            array = np.stack(list(thread_map(lambda image: images.conform(image, shape), array)))
+    elif config.image_size is not None:
+        raise UserError("These examples are feature vectors, so data.image_size does not apply.")
+    rows = np.ascontiguousarray(array).reshape(len(array), -1)
+    digests = np.array([xxhash.xxh3_128_digest(row.data) for row in rows], "S16")
+    return Decoded(MemoryStore(array), digests, originals, faults)

@@ -1,0 +1,105 @@
+"""The one image decoder: a file in, upright 8-bit pixels of a given shape out."""
+
+import io
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Shaped, UInt8
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+MAX_PIXELS = 150_000_000
+# Pillow knows more, but some of its other readers start programs.
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF", "JPEG2000")
+_GREY_MODES = ("1", "L", "LA", "La", "I", "I;16", "I;16L", "I;16B", "I;16N", "F")
+_ORIENTATION = 0x0112
+
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # We have our own limit.
+
+
+class Shape(NamedTuple):
+    height: int
+    width: int
+    channels: int  # 1 or 3
+
+
+class Original(NamedTuple):
+    """An image as its file holds it, but upright."""
+
+    height: int
+    width: int
+    mode: str
+
+    @property
+    def grey(self) -> bool:
+        return self.mode in _GREY_MODES
+
+
+class UnreadableError(Exception):
+    """The message says why."""
+
+
+def decode(file: str | bytes, shape: Shape) -> tuple[UInt8[np.ndarray, "h w c"], Original]:
+    """The pixels of a path or a file's content, resized by the shorter side and centre-cropped."""
+    try:
+        if isinstance(file, str):
+            with open(file, "rb", buffering=0) as handle:
+                file = handle.read()
+        return _decode(Image.open(io.BytesIO(file), formats=_FORMATS), shape)
+    except UnidentifiedImageError:
+        reason = "not a JPEG, PNG or other known image format" if file else "the file is empty"
+        raise UnreadableError(reason) from None
+    except Image.DecompressionBombError:
+        raise UnreadableError(f"over the limit of {MAX_PIXELS:,} pixels") from None
+    except (OSError, SyntaxError, ValueError, EOFError, TypeError, RuntimeError) as error:
+        raise UnreadableError(getattr(error, "strerror", None) or str(error)) from None
+
+
+def conform(pixels: Shaped[np.ndarray, "h w c"], shape: Shape) -> Shaped[np.ndarray, "h w c"]:
+    """An image that came as an array, given the treatment that `decode` gives a file."""
+    if pixels.dtype == np.uint8:
+        return _pixels(Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels), shape)
+    planes = (Image.fromarray(plane.astype(np.float32)) for plane in np.moveaxis(pixels, -1, 0))
+    return np.stack([_resize(plane, shape) for plane in planes], axis=-1)
+
+
+def _decode(image: Image.Image, shape: Shape) -> tuple[np.ndarray, Original]:
+    (width, height), mode = image.size, image.mode
+    if width * height > MAX_PIXELS:
+        raise ValueError(f"{width} x {height} is over the limit of {MAX_PIXELS:,} pixels")
+    # A JPEG decodes at 1/2, 1/4 or 1/8 scale for much less work. Stopping at twice the size
+    # wanted leaves the final filter to decide how the picture looks.
+    enough = 2 * max(shape.height, shape.width)
+    if min(width, height) >= 2 * enough:
+        image.draft(None, (enough, enough))
+    image.load()  # This turns a TIFF upright, and finds a PNG's EXIF.
+    if image.info.keys() & {"exif", "xmp"} and (turn := image.getexif().get(_ORIENTATION, 1)) != 1:
+        image = ImageOps.exif_transpose(image)
+        height, width = (width, height) if turn in (5, 6, 7, 8) else (height, width)
+    return _pixels(image, shape), Original(height, width, mode)
+
+
+def _pixels(image: Image.Image, shape: Shape) -> np.ndarray:
+    if image.mode[0] in "IF":
+        image = _to_8_bits(image)
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    mode = "L" if shape.channels == 1 else "RGB"
+    image = _resize(image if image.mode == mode else image.convert(mode), shape)
+    return np.frombuffer(image.tobytes(), np.uint8).reshape(shape)
+
+
+def _to_8_bits(image: Image.Image) -> Image.Image:
+    """Pillow's own conversion clips at 255, which would turn most of a 16-bit image white."""
+    values, white = np.asarray(image, np.float32), 1 if image.mode == "F" else 65535
+    if not (values.min() >= 0 and values.max() <= white):
+        raise ValueError(f"its values are outside 0 to {white}; save it with 8 or 16 bits")
+    grey = np.rint(values * (255 / white)).astype(np.uint8)
+    if "transparency" in image.info:
+        grey[values == image.info["transparency"]] = 255
+    return Image.fromarray(grey)
+
+
+def _resize(image: Image.Image, shape: Shape) -> Image.Image:
+    size = shape.width, shape.height
+    return image if image.size == size else ImageOps.fit(image, size, Image.Resampling.BICUBIC)

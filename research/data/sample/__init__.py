@@ -1,0 +1,1 @@
+"""The built-in sample. README.md in this folder has its credit and licence."""

@@ -1,0 +1,182 @@
+"""The audit: what is in a source, and what is wrong with it."""
+
+import collections
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from research.base.progress import progress
+from research.data import images, labels
+from research.data.dataset import Split, apply_limits, list_examples
+from research.data.decoding import Decoded, decode_all
+from research.data.listing import SPLITS, Listing
+from research.experiments import findings
+from research.experiments.configs import Audit
+from research.knn.index import Index
+from research.knn.selection import without_self
+from research.knn.votes import TEMPERATURE, elect
+from research.reports.audit import write_report
+from research.reports.pictures import thumbnails
+from research.runs.claim import Destination
+from research.runs.folder import RunFolder
+from research.runs.record import make_record
+
+_CODE = ("data", "knn", "experiments/audit", "experiments/findings")
+# The page pictures this many findings of a kind, this many classes, and this many images of each.
+_SHOWN_FINDINGS, _SHOWN_CLASSES, _SHOWN_IMAGES = 24, 100, 8
+
+
+class Finding(NamedTuple):
+    kind: str
+    rows: Sequence[int]  # The examples at fault.
+    detail: str = ""
+    beside: Sequence[int] = ()  # Examples to show as the evidence.
+
+
+def run(config: Audit, destination: Destination) -> RunFolder:
+    destination.check()
+    examples = apply_limits(list_examples(config.data), config.data)
+    class_names, targets = labels.number_classes(examples)
+    decoded = decode_all(examples, config.data)
+    everything = Split.of(examples, decoded, targets)
+    data = {
+        "class_names": list(class_names),
+        "preprocessing": {"shape": list(decoded.store.shape)},
+        "fingerprint": {s: everything.take(examples.splits == s).fingerprint() for s in SPLITS},
+    }
+    record = make_record("audit", config, data, _CODE)
+    # Mending the data and auditing again is the normal thing to do, so that starts a new folder.
+    with dataclasses.replace(destination, make_way=True).claim(record) as folder:
+        if folder.finished:
+            return folder
+        readable = np.setdiff1d(everything.rows, list(decoded.faults))
+        by_neighbors, agreement = _by_neighbors(everything.take(readable), examples, class_names)
+        found = [
+            *(Finding("unreadable", [row], why) for row, why in decoded.faults.items()),
+            *_exact_copies(examples, decoded, readable),
+            *_divided_groups(examples),
+            *by_neighbors,
+        ]
+        result = {
+            **_census(examples, decoded, class_names),
+            "warning": labels.untrained_classes(examples),
+            "findings": collections.Counter(finding.kind for finding in found),
+            "neighbor_agreement": agreement,
+        }
+        folder.write_findings(
+            (finding.kind, number, *_describe(examples, row), finding.detail)
+            for number, finding in enumerate(found, 1)
+            for row in finding.rows
+        )
+        folder.write_exhibits(_exhibits(examples, everything, readable, found))
+        write_report(folder, result)
+        folder.write_result(result)
+    return folder
+
+
+def _describe(examples: Listing, row: int) -> tuple[str, str, str]:
+    return examples.names[row], examples.splits[row], str(examples.labels[row])
+
+
+def _census(examples: Listing, decoded: Decoded, class_names: Sequence[str]) -> dict[str, Any]:
+    counts = collections.Counter(zip(examples.splits, examples.labels, strict=True))
+    splits = [split for split in SPLITS if split in examples.splits]
+    originals = [original for original in decoded.originals if original.mode]
+    return {
+        "splits": {split: int(np.count_nonzero(examples.splits == split)) for split in splits},
+        "classes": {name: [counts[split, name] for split in splits] for name in class_names},
+        "sizes": dict(
+            collections.Counter(f"{o.width} x {o.height}" for o in originals).most_common()
+        ),
+        "modes": dict(collections.Counter(original.mode for original in originals).most_common()),
+    }
+
+
+def _copies(examples: Listing, rows: Sequence[int], prefix: str = "") -> Finding:
+    kind = "leak" if len({*examples.splits[rows]}) > 1 else "duplicate"
+    return Finding(
+        prefix + kind, rows, "labels differ" if len({*examples.labels[rows]}) > 1 else ""
+    )
+
+
+def _exact_copies(examples: Listing, decoded: Decoded, readable: np.ndarray) -> list[Finding]:
+    sets = findings.equal_sets(decoded.digests[readable].tolist())
+    found = [_copies(examples, readable[rows].tolist()) for rows in sets]
+    return sorted(found, key=lambda finding: not finding.detail)
+
+
+def _divided_groups(examples: Listing) -> Iterator[Finding]:
+    for rows in findings.equal_sets(examples.groups):
+        one_of_each = {examples.splits[row]: row for row in rows}
+        if (group := examples.groups[rows[0]]) and len(one_of_each) > 1:
+            yield Finding("group-leak", list(one_of_each.values()), f"group {group}")
+
+
+def _by_neighbors(
+    readable: Split, examples: Listing, class_names: Sequence[str]
+) -> tuple[list[Finding], float | None]:
+    """Near-duplicates and doubtful labels, and how often neighbours agree with a label."""
+    _, firsts, twin = np.unique(readable.digests, return_index=True, return_inverse=True)
+    distinct = readable.take(np.sort(firsts))
+    if len(distinct) < 3:
+        return [], None
+    vectors = _small_copies(distinct)
+    with progress("Comparing examples", len(distinct)) as advance:
+        depth = min(findings.NEIGHBORS + 1, len(distinct))
+        found = without_self(Index(vectors, "l2", reuse=False).search(vectors, depth, advance))
+
+    contrasts = np.zeros(len(distinct))
+    if vectors.ndim == 4:
+        contrasts = (
+            np.array([vector.std(dtype=float) for vector in vectors]) * vectors[0].size ** 0.5
+        )
+    pairs = findings.near_duplicates(found, contrasts)
+    result = [_copies(examples, distinct.rows[list(pair)].tolist(), "near-") for pair in pairs]
+    if not class_names:
+        return result, None
+
+    voters = distinct.labels[found.indices]
+    votes, shares = elect(found.distances, voters, len(class_names), "majority", TEMPERATURE)
+    place = np.argsort(np.argsort(firsts))[twin]  # Each example's copy among the distinct ones.
+    for row in findings.doubtful_labels(readable.labels, votes[place], shares[place]):
+        own = place[row]
+        detail = f"{shares[own] * (depth - 1):.0f} of {depth - 1} neighbours are {class_names[votes[own]]}"
+        beside = distinct.rows[found.indices[own, :3]].tolist()
+        result.append(Finding("label", [readable.rows[row]], detail, beside))
+    return result, float(np.mean(votes[place] == readable.labels))
+
+
+def _small_copies(split: Split) -> np.ndarray:
+    """Images at up to 32 pixels, where recompression and resizing leave little trace."""
+    shape, side = split.store.shape, 32 if len(split) <= 200_000 else 16
+    if len(shape) == 1 or max(shape[:2]) <= side:
+        return split.load()
+    scale = side / max(shape[:2])
+    small = images.Shape(max(1, round(shape[0] * scale)), max(1, round(shape[1] * scale)), shape[2])
+    return np.stack(
+        [images.conform(image, small) for batch in split.batches(64) for image in batch]
+    )
+
+
+def _exhibits(
+    examples: Listing, everything: Split, readable: np.ndarray, found: Sequence[Finding]
+) -> dict[str, Any]:
+    """The findings that the page pictures, and a random few examples of each class."""
+    shuffled = np.random.default_rng(0).permutation(readable)
+    classes = everything.labels[shuffled] if examples.has_classes else np.zeros(len(shuffled))
+    shown = [Finding("class", shuffled[classes == c]) for c in np.unique(classes)[:_SHOWN_CLASSES]]
+    for kind in dict.fromkeys(finding.kind for finding in found):
+        shown += [finding for finding in found if finding.kind == kind][:_SHOWN_FINDINGS]
+    strips = [[*finding.rows, *finding.beside][:_SHOWN_IMAGES] for finding in shown]
+    rows = np.array([row for strip in strips for row in strip], int)
+    pictured = np.isin(rows, readable)
+    return {
+        "kinds": [finding.kind for finding in shown],
+        "details": [finding.detail for finding in shown],
+        "lengths": [len(strip) for strip in strips],
+        "examples": [_describe(examples, row) for row in rows],
+        "pictured": pictured,
+        "images": thumbnails(everything.take(rows[pictured]).batches(1)),
+    }

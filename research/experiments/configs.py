@@ -1,0 +1,25 @@
+"""The top-level configs. They import nothing slow, so `--help` and typos answer at once."""
+
+import dataclasses
+
+from research.base.config import Section, option
+from research.data.config import DataConfig
+from research.knn.config import KNNConfig
+
+
+@dataclasses.dataclass
+class Experiment(Section):
+    """What every experiment has."""
+
+    seed: int = option(0, "Drives initialisation, order and augmentation. k-NN has none.", least=0)
+    data: DataConfig = dataclasses.field(default_factory=DataConfig)
+
+
+@dataclasses.dataclass
+class KNNExperiment(KNNConfig, Experiment):
+    pass
+
+
+@dataclasses.dataclass
+class Audit(Section):
+    data: DataConfig = dataclasses.field(default_factory=DataConfig)

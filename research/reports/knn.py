@@ -1,0 +1,67 @@
+"""The page and the terminal summary of a k-NN run."""
+
+import statistics
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from research.reports.confusion import confusion
+from research.reports.figures import accuracy_against_k
+from research.reports.page import render
+from research.runs.folder import RunFolder
+
+_METHODS = {"folds": "cross-validation", "split": "a validation split", "loo": "leave-one-out"}
+
+
+def summary(folder: RunFolder) -> str:
+    result = folder.read_result()
+    validation, test = result["validation"], result["test"]
+    lines = ["k-NN        k={k}, metric={metric}, vote={vote}".format(**result["chosen"])]
+    if validation:
+        lines.append(
+            f"Validation  {validation['accuracy']:.2%} by {_METHODS[validation['method']]}"
+        )
+    lines.append(f"Test        {test['accuracy']:.2%} ({test['correct']:,} of {test['count']:,})")
+    return "\n".join([*lines, f"Report      {folder.report_path}"])
+
+
+def write_report(folder: RunFolder, result: Mapping[str, Any]) -> None:
+    record, exhibits = folder.read_record(), folder.read_exhibits()
+    assert record is not None
+    scores = [line for line in folder.read_metrics() if line["split"] == "validation"]
+    for score in scores:
+        folds = score["fold_accuracies"]
+        score["spread"] = statistics.stdev(folds) if len(folds) > 1 else None
+    page = render(
+        "knn.html",
+        record=record,
+        result=result,
+        method=_METHODS.get(result["validation"].get("method")),
+        scores=scores,
+        curve=accuracy_against_k(scores, result["chosen"]) if scores else None,
+        confusion=confusion(exhibits["labels"], exhibits["predictions"], record["class_names"]),
+        examples=list(_examples(exhibits, record["class_names"])),
+    )
+    folder.write_report(page)
+
+
+def _examples(exhibits: Mapping[str, np.ndarray], names: Sequence[str]) -> Iterator[dict[str, Any]]:
+    def card(prefix: str, number: int, label: int) -> dict[str, Any]:
+        images = exhibits[f"{prefix}images"]
+        image = images[number] if len(images) else None
+        return {"name": exhibits[f"{prefix}names"][number], "label": names[label], "image": image}
+
+    distances = exhibits["neighbor_distances"]
+    for number, row in enumerate(exhibits["shown"]):
+        places = range(number * distances.shape[1], (number + 1) * distances.shape[1])
+        neighbors = [
+            card("neighbor_", place, exhibits["neighbor_labels"][place])
+            | {"distance": f"{distance:,.0f}" if distance >= 1000 else f"{distance:.4g}"}
+            for place, distance in zip(places, distances[number], strict=True)
+        ]
+        prediction = names[exhibits["predictions"][row]]
+        yield card("", number, exhibits["labels"][row]) | {
+            "prediction": prediction,
+            "neighbors": neighbors,
+        }

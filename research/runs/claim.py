@@ -1,0 +1,105 @@
+"""Choosing a run folder and holding it, without ever overwriting someone else's files."""
+
+import contextlib
+import dataclasses
+import itertools
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import filelock
+import xxhash
+
+from research.base.errors import UserError, listing
+from research.base.paths import PARTIAL_SUFFIX
+from research.runs.folder import RunFolder
+from research.runs.record import Record, differences
+
+_LOCK = ".lock"
+
+
+@dataclasses.dataclass(frozen=True)
+class Destination:
+    """The `--workdir` and `--fresh` flags, and a name for when there is no workdir."""
+
+    name: str
+    workdir: str | None = None
+    fresh: bool = False
+    make_way: bool = False  # Without a workdir, start beside a different run instead of refusing.
+
+    def check(self) -> None:
+        """Fails early, before data is loaded, if the workdir is plainly not ours to use."""
+        if self.workdir is not None and not self.fresh:
+            _check_not_foreign(Path(self.workdir).expanduser())
+
+    @contextlib.contextmanager
+    def claim(self, record: Record) -> Iterator[RunFolder]:
+        """A folder that holds this run: finished, or else locked for this process to fill."""
+        folder = RunFolder(self._choose(record))
+        _check_usable(folder, record)
+        if folder.finished:
+            yield folder
+            return
+        folder.path.mkdir(parents=True, exist_ok=True)
+        try:
+            # The system releases this lock when its process dies, so it is never stale.
+            lock = filelock.FileLock(folder.path / _LOCK).acquire(blocking=False)
+        except filelock.Timeout:
+            raise UserError(
+                f"Another process is using {folder.path}. Wait for it, or give another --workdir."
+            ) from None
+        with lock:
+            _check_usable(folder, record)  # Another process may have come and gone.
+            if not folder.finished:
+                folder.write_record(record)
+            yield folder
+
+    def _choose(self, record: Record) -> Path:
+        if self.workdir is not None:
+            first = Path(self.workdir).expanduser()
+        else:
+            digest = xxhash.xxh3_64_hexdigest(json.dumps(record["config"], sort_keys=True).encode())
+            label = f"{self.name}-{Path(record['config']['data']['source']).stem}"
+            name = re.sub(r"[^\w.]+", "-", label, flags=re.ASCII).strip("-")[:60]
+            first = Path("runs", f"{name}-{digest[:8]}")
+        beside = (
+            Path(f"{first if first.name else first.resolve()}-{n}") for n in itertools.count(2)
+        )
+        taken = []
+        for path in itertools.chain([first], beside):
+            if not path.exists() or (path.is_dir() and not any(path.iterdir())):
+                break
+            taken.append(path)
+        if self.fresh or self.workdir is not None:
+            return path if self.fresh else first
+        for earlier in reversed(taken):  # An earlier --fresh may have begun this very run.
+            if (saved := RunFolder(earlier).read_record()) and not differences(saved, record):
+                return earlier
+        return path if self.make_way else first
+
+
+def _check_usable(folder: RunFolder, record: Record) -> None:
+    _check_not_foreign(folder.path)
+    if (saved := folder.read_record()) and (changes := differences(saved, record)):
+        raise UserError(
+            f"{folder.path} holds a different run: {'; '.join(changes)}.\n"
+            "Add --fresh to start again beside it, or give another --workdir."
+        )
+
+
+def _check_not_foreign(path: Path) -> None:
+    if not path.exists():
+        return
+    if not path.is_dir():
+        raise UserError(f"{path} is a file. Give a new or empty folder as --workdir.")
+    names = sorted(entry.name for entry in path.iterdir() if not _is_ours_or_litter(entry.name))
+    if names and RunFolder(path).read_record() is None:
+        raise UserError(
+            f"{path} holds files that are not a run's ({listing(names, 3)}). "
+            "Give a new or empty folder as --workdir."
+        )
+
+
+def _is_ours_or_litter(name: str) -> bool:
+    return name in (_LOCK, ".DS_Store") or (name.startswith(".") and name.endswith(PARTIAL_SUFFIX))

@@ -1,0 +1,105 @@
+"""The files in a run folder."""
+
+import csv
+import dataclasses
+import io
+import json
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from research.base.errors import UserError
+from research.base.paths import atomic_write
+from research.runs.record import FORMAT_VERSION, Record
+
+
+@dataclasses.dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def finished(self) -> bool:
+        return (self.path / "result.json").exists()
+
+    @property
+    def report_path(self) -> Path:
+        return self.path / "report.html"
+
+    @property
+    def findings_path(self) -> Path:
+        return self.path / "findings.csv"
+
+    def read_record(self) -> Record | None:
+        """config.json, or None if the folder has none of ours."""
+        try:
+            record = self._read_json("config.json")
+        except (FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError):
+            return None
+        if not isinstance(record, dict) or not {"format_version", "experiment", "code"} <= {
+            *record
+        }:
+            return None
+        if record["format_version"] > FORMAT_VERSION:
+            raise UserError(f"{self.path} was written by a later release. Upgrade to open it.")
+        return record
+
+    def write_record(self, record: Record) -> None:
+        self._write_json("config.json", record)
+
+    def read_result(self) -> dict[str, Any]:
+        return self._read_json("result.json")
+
+    def write_result(self, result: Mapping[str, Any]) -> None:
+        """Marks the run as finished, so it comes last."""
+        self._write_json("result.json", result)
+
+    def read_metrics(self) -> list[dict[str, Any]]:
+        return [
+            json.loads(line) for line in (self.path / "metrics.jsonl").read_bytes().splitlines()
+        ]
+
+    def write_metrics(self, lines: Iterable[Mapping[str, Any]]) -> None:
+        self._write("metrics.jsonl", "".join(json.dumps(line) + "\n" for line in lines))
+
+    def read_exhibits(self) -> dict[str, np.ndarray]:
+        with np.load(self.path / "exhibits.npz") as archive:
+            return dict(archive)
+
+    def write_exhibits(self, arrays: Mapping[str, Any]) -> None:
+        """The arrays that the report draws, so that it needs no data set."""
+        with atomic_write(self.path / "exhibits.npz") as file:
+            np.savez_compressed(file, **arrays)
+
+    def write_predictions(self, rows: Iterable[Sequence[str | float]]) -> None:
+        self._write_csv("predictions.csv", ("example", "label", "prediction", "probability"), rows)
+
+    def write_findings(self, rows: Iterable[Sequence[str | int]]) -> None:
+        header = "kind", "finding", "example", "split", "label", "detail"
+        self._write_csv(self.findings_path.name, header, rows)
+
+    def write_report(self, html: str) -> None:
+        self._write(self.report_path.name, html)
+
+    def _read_json(self, name: str) -> Any:
+        return json.loads((self.path / name).read_bytes())
+
+    def _write_json(self, name: str, content: Mapping[str, Any]) -> None:
+        self._write(name, json.dumps(content, indent=2, ensure_ascii=False) + "\n")
+
+    def _write_csv(self, name: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+        text = io.StringIO()
+        csv.writer(text).writerows([header, *([_inert(cell) for cell in row] for row in rows)])
+        self._write(name, text.getvalue())
+
+    def _write(self, name: str, text: str) -> None:
+        with atomic_write(self.path / name) as file:
+            file.write(text.encode(errors="backslashreplace"))  # File names need not be Unicode.
+
+
+def _inert(cell: Any) -> Any:
+    """An apostrophe before text that a spreadsheet would run as a formula."""
+    is_formula = isinstance(cell, str) and re.match(r"'*[=+\-@\t\r]", cell)
+    return f"'{cell}" if is_formula and not re.fullmatch(r"[-+]\d+(\.\d+)?", cell) else cell

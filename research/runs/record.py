@@ -1,0 +1,78 @@
+"""config.json: what a run is, and whether two runs are the same one."""
+
+import dataclasses
+import importlib.metadata
+import platform
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import xxhash
+
+import research
+from research.base.config import Section, as_flag_text
+from research.base.errors import listing
+from research.base.paths import PACKAGE
+
+FORMAT_VERSION = 1
+_PACKAGES = ("jax", "jaxlib", "numpy", "pillow")
+
+Record = dict[str, Any]
+
+
+def make_record(
+    experiment: str, config: Section, data: Mapping[str, Any], code: Sequence[str]
+) -> Record:
+    """`code` names the modules and packages, within `research`, that compute the numbers."""
+    sources = sorted(
+        path
+        for name in code
+        for path in (*PACKAGE.glob(f"{name}/**/*.py"), *PACKAGE.glob(f"{name}.py"))
+    )
+    versions = {name: importlib.metadata.version(name) for name in _PACKAGES}
+    return {
+        "format_version": FORMAT_VERSION,
+        "experiment": experiment,
+        "config": dataclasses.asdict(config),
+        **data,
+        "code": {
+            path.relative_to(PACKAGE).as_posix(): xxhash.xxh3_64_hexdigest(
+                path.read_text("utf-8").encode()
+            )
+            for path in sources
+        },
+        "versions": {
+            "research": research.__version__,
+            "python": platform.python_version(),
+            **versions,
+        },
+    }
+
+
+def differences(saved: Record, now: Record) -> list[str]:
+    """Why `now` is not the saved run. Data that has only moved is the same data."""
+    if saved["experiment"] != now["experiment"]:
+        return [f"it is a run of {saved['experiment']}"]
+    before, after = (dict(flatten(record["config"])) for record in (saved, now))
+    found = [
+        f"{key} was {before.get(key)}, now {after.get(key)}"
+        for key in _changed(before, after)
+        if key != "data.source"
+    ]
+    if not found and any(saved[key] != now[key] for key in ("fingerprint", "class_names")):
+        splits = _changed(saved["fingerprint"], now["fingerprint"]) or ["class names"]
+        found.append(f"the data changed ({listing(splits)})")
+    if files := _changed(saved["code"], now["code"]):
+        found.append(f"the code changed ({listing(files, 3)})")
+    return found
+
+
+def _changed(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:
+    return [key for key in {**before, **after} if before.get(key) != after.get(key)]
+
+
+def flatten(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for name, value in config.items():
+        if isinstance(value, Mapping):
+            yield from flatten(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, as_flag_text(value)
