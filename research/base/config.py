@@ -74,13 +74,13 @@ def as_flag_text(value: Any) -> str:
 
 
 @functools.cache
-def _fields(section: type[Section]) -> dict[str, tuple[dataclasses.Field, Any]]:
+def _fields(section: Any) -> dict[str, tuple[dataclasses.Field, Any]]:
     kinds = typing.get_type_hints(section)
     return {field.name: (field, kinds[field.name]) for field in dataclasses.fields(section)}
 
 
 def _field(section: type[Section], name: str) -> tuple[dataclasses.Field, Any]:
-    fields = _fields(section)
+    fields = _fields(typing.cast(Any, section))
     if name not in fields:
         key, keys = section.prefix + name, [section.prefix + known for known in fields]
         raise UnknownKeyError(f"Unknown config key {key!r}. {suggestion(key, keys)}")

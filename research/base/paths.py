@@ -18,14 +18,15 @@ def cache_folder() -> Path:
 
 
 @contextlib.contextmanager
-def atomic_write(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` only once it is complete and on disk."""
+def atomic_write(path: Path, durable: bool = True) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` only once it is complete and, if durable, on disk."""
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
     try:
         with partial.open("wb") as file:
             yield file
-            file.flush()
-            os.fsync(file.fileno())
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

@@ -39,7 +39,7 @@ def cached(
 def _keep(path: Path, arrays: Arrays) -> None:
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)  # The images may be private.
-        with atomic_write(path) as file:
+        with atomic_write(path, durable=False) as file:
             np.savez(file, **arrays)
         _drop_least_used(path.parent)
     except OSError as error:

@@ -13,7 +13,7 @@ import xxhash
 
 from research.base.errors import UserError
 from research.base.progress import progress
-from research.base.threads import core_count, thread_map
+from research.base.threads import core_count
 from research.data import images
 from research.data.cache import Arrays, cached
 from research.data.config import DataConfig
@@ -147,23 +147,19 @@ def _originals(survey: Arrays) -> list[Original]:
 
 def _from_array(inputs: np.ndarray, examples: Listing, config: DataConfig) -> Decoded:
     array = inputs if len(examples) == len(inputs) else inputs[examples.numbers]
+    faults = {}
     if array.dtype.kind == "f":
-        broken = np.flatnonzero(~np.isfinite(array).reshape(len(array), -1).all(axis=1))
-        faults = dict.fromkeys(broken.tolist(), "")
-        for row in faults:
-            split, number = examples.names[row].split("/")
-            faults[row] = f"{split} row {number} holds NaN or infinity"
-    else:
-        faults = {}
+        for row in np.flatnonzero(~np.isfinite(array).reshape(len(array), -1).all(axis=1)).tolist():
+            faults[row] = "{} row {} holds NaN or infinity".format(*examples.names[row].split("/"))
 
     originals = []
     if array.ndim == 4:
         height, width, channels = array.shape[1:]
         originals = [Original(height, width, ("L", "LA", "RGB", "RGBA")[channels - 1])] * len(array)
-        size = (config.image_size,) * 2 if config.image_size else (height, width)
-        shape = Shape(*size, 1 if channels < 3 else 3)
+        size = config.image_size
+        shape = Shape(size or height, size or width, 1 if channels < 3 else 3)
         if shape != array.shape[1:]:
-            array = np.stack(list(thread_map(lambda image: images.conform(image, shape), array)))
+            array = np.stack([images.conform(image, shape) for image in array])
     elif config.image_size is not None:
         raise UserError("These examples are feature vectors, so data.image_size does not apply.")
     rows = np.ascontiguousarray(array).reshape(len(array), -1)

@@ -1,6 +1,8 @@
 """The one image decoder: a file in, upright 8-bit pixels of a given shape out."""
 
+import contextlib
 import io
+import re
 import warnings
 from typing import NamedTuple
 
@@ -13,6 +15,13 @@ MAX_PIXELS = 150_000_000
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF", "JPEG2000")
 _GREY_MODES = ("1", "L", "LA", "La", "I", "I;16", "I;16L", "I;16B", "I;16N", "F")
 _ORIENTATION = 0x0112
+# Pillow parses headers in Python, which is two thirds of the work on a tiny JPEG. One with no
+# metadata (just JFIF, quantisation tables and a baseline frame) can go straight to its codec.
+_BARE_JPEG = re.compile(
+    rb"\xff\xd8\xff\xe0\x00\x10JFIF\x00.{9}(?:\xff\xdb\x00\x43.{65})+\xff\xc0..\x08"
+    rb"(?P<height>..)(?P<width>..)(?:(?P<grey>\x01).{3}|\x03.{9})\xff\xc4",
+    re.DOTALL,
+)
 
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # We have our own limit.
 
@@ -45,7 +54,7 @@ def decode(file: str | bytes, shape: Shape) -> tuple[UInt8[np.ndarray, "h w c"],
         if isinstance(file, str):
             with open(file, "rb", buffering=0) as handle:
                 file = handle.read()
-        return _decode(Image.open(io.BytesIO(file), formats=_FORMATS), shape)
+        return _decode(_open(file), shape)
     except UnidentifiedImageError:
         reason = "not a JPEG, PNG or other known image format" if file else "the file is empty"
         raise UnreadableError(reason) from None
@@ -63,6 +72,16 @@ def conform(pixels: Shaped[np.ndarray, "h w c"], shape: Shape) -> Shaped[np.ndar
     return np.stack([_resize(plane, shape) for plane in planes], axis=-1)
 
 
+def _open(content: bytes) -> Image.Image:
+    if header := _BARE_JPEG.match(content):
+        size = int.from_bytes(header["width"]), int.from_bytes(header["height"])
+        mode = "L" if header["grey"] else "RGB"
+        if 0 < size[0] * size[1] <= 128 * 128:
+            with contextlib.suppress(ValueError):  # The general reader words faults better.
+                return Image.frombytes(mode, size, content, "jpeg", (mode, ""))
+    return Image.open(io.BytesIO(content), formats=_FORMATS)
+
+
 def _decode(image: Image.Image, shape: Shape) -> tuple[np.ndarray, Original]:
     (width, height), mode = image.size, image.mode
     if width * height > MAX_PIXELS:
@@ -73,7 +92,7 @@ def _decode(image: Image.Image, shape: Shape) -> tuple[np.ndarray, Original]:
     if min(width, height) >= 2 * enough:
         image.draft(None, (enough, enough))
     image.load()  # This turns a TIFF upright, and finds a PNG's EXIF.
-    if image.info.keys() & {"exif", "xmp"} and (turn := image.getexif().get(_ORIENTATION, 1)) != 1:
+    if image.info and (turn := image.getexif().get(_ORIENTATION, 1)) != 1:
         image = ImageOps.exif_transpose(image)
         height, width = (width, height) if turn in (5, 6, 7, 8) else (height, width)
     return _pixels(image, shape), Original(height, width, mode)

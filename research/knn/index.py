@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
@@ -49,10 +50,9 @@ def search_shards(
     """`search` over rows that come a shard at a time. `advance` counts (query, row) pairs."""
     best, start = Best(len(queries), k), 0
     for shard in shards:
-        size = len(shard)
-        index = Index(shard, metric, reuse=False)
-        del shard  # The index has its own copy.
-        found = index.search(queries, min(k, size), lambda done, size=size: advance(done * size))
+        size, index = len(shard), Index(shard, metric, reuse=False)
+        del shard  # The index has its own copy. Each goes before the next is made.
+        found = index.search(queries, min(k, size), lambda done: advance(done * size))  # noqa: B023
         del index
         query = np.repeat(np.arange(len(queries)), min(k, size))
         best.offer(query, start + found.indices.ravel(), found.distances.ravel())
@@ -117,7 +117,7 @@ class Index:
 
         if rungs and len(blocks) > 1:  # Compiling takes one core, so build on the others.
             jobs = [prepare(blocks[0]).compile, functools.partial(self._ladder.screen, rungs[0])]
-            list(thread_map(lambda job: job(), jobs))
+            list(thread_map(operator.call, jobs))  # type: ignore[arg-type]
         return thread_map(search_block, blocks)
 
 

@@ -46,6 +46,8 @@ def summary(folder: RunFolder) -> str:
         if strips[kind]:
             first = strips[kind][0]["cards"][: 1 if kind == "label" else 2]
             text += ", such as " + " and ".join(card["name"] for card in first)
+            if kind == "label":
+                text += f" (neighbours agree with {result['neighbor_agreement']:.0%} of all labels)"
         lines.append((title, text))
     if result["warning"]:
         lines.append(("Warning", result["warning"]))

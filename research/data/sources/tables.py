@@ -54,8 +54,8 @@ def read(paths: Sequence[Path], config: DataConfig) -> Listing:
                 missing.append(f"{entry.file!r} (line {entry.line})")
             elif (first := rows.setdefault(name, entry))[2:] != entry[2:]:
                 raise UserError(
-                    f"{name} is listed twice, as {first.label!r} in {first.split} (line "
-                    f"{first.line}) and as {entry.label!r} in {entry.split} ({path} line {entry.line})."
+                    f"{path} line {entry.line} has {name} as {entry.label!r} in {entry.split}, "
+                    f"but line {first.line} has it as {first.label!r} in {first.split}. Keep one."
                 )
         if missing:
             kind = NotLabelsError if len(missing) == len(entries) else UserError

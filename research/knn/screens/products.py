@@ -134,7 +134,7 @@ class ProductScreen:
 
         def limits(radii: np.ndarray) -> np.ndarray:
             radii = np.minimum(radii * self._points.scale, _FAR**2) + _TINY
-            # A row within the radius is this short, which bounds its errors however wild others are.
+            # A row within the radius is this short, which bounds its error whatever others do.
             row_lengths = (own.lengths + radii) * (1 + 2 * self._sum_error)
             row_errors = np.minimum(self._worst_error, self._worst_ratio * row_lengths)
             errors = own.errors + row_errors
@@ -150,7 +150,7 @@ class ProductScreen:
         steps = np.ones(len(rows), np.float32)
         if self._axes is not None:
             slabs = (points[:, s] @ self._axes[s] for s in _slabs(points.shape[1]))
-            points = codes = sum(slabs, np.float32(0))
+            points = codes = functools.reduce(np.add, slabs)
             errors += self._sum_error * np.sqrt(self._axes.shape[1]) * lengths
         elif self._int8 and self._points.are_int8(rows):
             codes = points.astype(np.int8)
@@ -170,7 +170,8 @@ def _slabs(features: int) -> list[slice]:
 
 
 def _squares(points: np.ndarray) -> np.ndarray:
-    return sum(np.vecdot(points[:, s], points[:, s]) for s in _slabs(points.shape[1]))
+    slabs = (np.vecdot(points[:, s], points[:, s]) for s in _slabs(points.shape[1]))
+    return functools.reduce(np.add, slabs)
 
 
 @jax.jit

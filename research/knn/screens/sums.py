@@ -33,7 +33,7 @@ _BAND = 1024
 
 
 def group_features(sample: Rows, size: int) -> Int[np.ndarray, "groups size"]:
-    """Correlated features in groups of `size`, a power of two. Numbers past the last are padding."""
+    """Correlated features in groups of `size`, a power of two. Spare places are padding."""
     sample = np.pad(sample, ((0, 0), (0, -sample.shape[1] % size)))
     bands = []
     for start in range(0, sample.shape[1], _BAND):

@@ -1,0 +1,42 @@
+"""What the benchmarks share: fresh processes, and a table of ratios against their targets."""
+
+import importlib.metadata
+import multiprocessing
+import platform
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any, TypeVar
+
+from research.base.threads import core_count
+
+Result = TypeVar("Result")
+
+
+def in_fresh_process(function: Callable[..., Result], *arguments: Any) -> Result:
+    """So that nothing is already compiled, and no other library's threads are spinning."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def timed(function: Callable[..., Result], *arguments: Any) -> tuple[float, Result]:
+    start = time.perf_counter()
+    result = function(*arguments)
+    return time.perf_counter() - start, result
+
+
+def print_header(packages: Sequence[str], columns: Sequence[str]) -> None:
+    versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in packages)
+    print(f"{core_count()} cores, Python {platform.python_version()}, {versions}\n")
+    print_row(*columns)
+    print_row(*["---"] * len(columns))
+
+
+def print_row(*cells: str | float) -> None:
+    texts = (f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in cells)
+    print(f"| {' | '.join(texts)} |", flush=True)
+
+
+def verdict(ratio: float, target: float | None) -> tuple[str, str]:
+    goal = "" if target is None else f"{target:g}x" + (", missed" if ratio < target else "")
+    return f"{ratio:.2g}x" if ratio < 1 else f"{ratio:.1f}x", goal
