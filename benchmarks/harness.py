@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any, TypeVar
 
-from research.base.threads import core_count
+from research.base.parallel import core_count
 
 Result = TypeVar("Result")
 

@@ -11,7 +11,8 @@ class UserError(ValueError):
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the closest known name, or all of them when none is close."""
     known = list(known)
-    close = difflib.get_close_matches(name.lower(), known, n=1)
+    folded = {option.casefold(): option for option in known}
+    close = [folded[match] for match in difflib.get_close_matches(name.casefold(), folded, n=1)]
     return f"Did you mean {close[0]!r}?" if close else f"Choose from {listing(known, 30)}."
 
 

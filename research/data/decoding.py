@@ -2,18 +2,18 @@
 
 import collections
 import dataclasses
+import functools
 import math
 from collections.abc import Sequence
 from pathlib import Path
 
-import joblib
 import numpy as np
 import PIL
 import xxhash
 
 from research.base.errors import UserError
+from research.base.parallel import core_count, process_map, thread_map
 from research.base.progress import progress
-from research.base.threads import core_count
 from research.data import images
 from research.data.cache import Arrays, cached
 from research.data.config import DataConfig
@@ -90,21 +90,16 @@ def _decode_files(files: EncodedImages, examples: Listing, config: DataConfig) -
 def _decode_pass(
     files: EncodedImages, numbers: np.ndarray, shape: Shape, config: DataConfig
 ) -> Arrays:
-    count, workers = len(numbers), min(core_count(), 16)
+    count = len(numbers)
     keep = count * math.prod(shape) <= config.memory_gb * 1e9
-    size = max(1, min(500, count // (8 * workers), 2**23 // math.prod(shape)))
+    size = max(1, min(500, count // (8 * core_count()), 2**23 // math.prod(shape)))
     starts = range(0, count, size)
-    jobs = (
-        joblib.delayed(_decode_batch)(
-            [files[n] for n in numbers[start : start + size]], shape, keep
-        )
-        for start in starts
-    )
-    backend = "loky" if count >= _FILES_FOR_PROCESSES else "threading"
-    parallel = joblib.Parallel(workers, backend, return_as="generator", batch_size=1)
+    jobs = ([files[number] for number in numbers[start : start + size]] for start in starts)
+    parallel_map = process_map if count >= _FILES_FOR_PROCESSES else thread_map
+    batches = parallel_map(functools.partial(_decode_batch, shape=shape, keep=keep), jobs)
     survey = _empty_survey(count, shape, keep)
     with progress("Decoding images", count) as advance:
-        for start, batch in zip(starts, parallel(jobs), strict=True):
+        for start, batch in zip(starts, batches, strict=True):
             for name in batch.keys() - {"shape", "faults"}:
                 survey[name][start : start + size] = batch[name]
             survey["faults"] += [(start + row, fault) for row, fault in batch["faults"]]

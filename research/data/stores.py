@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from research.base.errors import UserError
-from research.base.threads import core_count
+from research.base.parallel import core_count
 from research.data.images import Shape, UnreadableError, decode
 from research.data.listing import EncodedImages
 

@@ -9,7 +9,7 @@ from research.knn.index import Neighbors
 
 NEIGHBORS = 10
 # Near-duplicates are this much closer to each other than either is to its tenth neighbour, ...
-_NEAR_RATIO = 0.55
+_NEAR_RATIO = 0.5
 # ... or, as when there are more than ten of them, differ by this share of their own contrast.
 _NEAR_CONTRAST = 0.05
 # A label is doubted if this share of the neighbours agree on another, ...

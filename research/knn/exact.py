@@ -36,7 +36,7 @@ class ExactRows:
     def __init__(self, rows: Shaped[np.ndarray, "rows features"], metric: Metric) -> None:
         self.metric = metric
         self._cpu = jax.local_devices(backend="cpu")[0]
-        self._rows = self._put(_pad_features(rows))
+        self._rows = self._put(_padded_copy(rows))
         self.rows = np.asarray(self._rows)[:, : rows.shape[1]]
         self._scales = self._put(unit_scales(rows)) if metric == "cosine" else None
 
@@ -46,7 +46,7 @@ class ExactRows:
         if self.metric == "cosine":
             scales = unit_scales(queries)
             queries = queries * scales[:, None]
-        operand = self._put(_pad_features(queries))
+        operand = self._put(_padded_copy(queries))
 
         def measure(query: np.ndarray, row: np.ndarray) -> np.ndarray:
             sums = self._sums(operand, query, row)
@@ -67,7 +67,7 @@ class ExactRows:
 
     def _put(self, array: np.ndarray) -> Array:
         with jax.enable_x64(True):
-            return jax.device_put(array, self._cpu, may_alias=False)
+            return jax.device_put(array, self._cpu)
 
     def _sums(self, queries: Array, query: np.ndarray, row: np.ndarray) -> np.ndarray:
         sums = np.empty(len(query))
@@ -98,9 +98,14 @@ def _piece_count(features: int) -> int:
     return _PIECES if features > 4 * _PIECES else 1
 
 
-def _pad_features(rows: np.ndarray) -> np.ndarray:
-    missing = -rows.shape[1] % _piece_count(rows.shape[1])
-    return np.pad(rows, ((0, 0), (0, missing))) if missing else rows
+def _padded_copy(rows: np.ndarray) -> np.ndarray:
+    """Features padded to whole pieces, and aligned so that JAX adopts the copy as it is."""
+    count, features = rows.shape
+    width = features + -features % _piece_count(features)
+    memory = np.zeros(count * width * rows.itemsize + 64, np.uint8)
+    copy = np.ndarray((count, width), rows.dtype, memory, offset=-memory.ctypes.data % 64)
+    copy[:, :features] = rows
+    return copy
 
 
 @functools.partial(jax.jit, static_argnames="metric")

@@ -12,7 +12,7 @@ from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
 
 from research.base.errors import check_choice
-from research.base.threads import thread_map
+from research.base.parallel import thread_map
 from research.knn.best import Best
 from research.knn.block import BUILD_COST, Block
 from research.knn.distances import METRICS, Metric

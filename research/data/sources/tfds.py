@@ -40,6 +40,8 @@ class _Images:
 def read(name: str, config: DataConfig) -> Listing:
     info = _prepared_builder(name, config).info
     image = _feature(info, config.file_column, tfds.features.Image, "file_column")
+    if info.features[image].np_dtype == np.float32:  # TFDS packs their bits into a colour PNG.
+        raise UserError(f"The images in {name} are float32. Only 8-bit and 16-bit ones are read.")
     label = _feature(info, config.label_column, tfds.features.ClassLabel, "label_column")
     group = None if config.group_column == "off" else config.group_column
     if group is not None:

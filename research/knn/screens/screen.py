@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import Float, Shaped, UInt16
 
-from research.base.threads import thread_map
+from research.base.parallel import thread_map
 
 Rows = Shaped[np.ndarray, "rows features"]
 AnyArray = TypeVar("AnyArray", np.ndarray, jax.Array)

@@ -1,0 +1,55 @@
+"""`map` over the cores, with the results in order."""
+
+import collections
+import multiprocessing
+import os
+from collections.abc import Callable, Iterable, Iterator, Sized
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def core_count() -> int:
+    """The cores that this process may use, which a scheduler may have restricted."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def thread_map(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """For work that releases the interpreter lock: NumPy, XLA and image codecs."""
+    workers = min(core_count(), 8)
+    if workers == 1 or (isinstance(items, Sized) and len(items) == 1):
+        return map(function, items)
+    return _map(ThreadPoolExecutor(workers), workers, function, items)
+
+
+def process_map(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """For work that holds the lock. Unlike multiprocessing, loky does not re-run the script."""
+    import loky
+
+    workers = min(core_count(), 16)
+    if workers == 1 or multiprocessing.current_process().daemon:  # Daemons may have no children.
+        return map(function, items)
+    # The timeout ends workers whose parent was killed.
+    return _map(loky.ProcessPoolExecutor(workers, timeout=10), workers, function, items)
+
+
+def _map(
+    pool: Executor, workers: int, function: Callable[[Item], Result], items: Iterable[Item]
+) -> Iterator[Result]:
+    """Takes items only a little ahead of the results, so that memory stays bounded."""
+    pending: collections.deque[Future[Result]] = collections.deque()
+    with pool:
+        try:
+            for item in items:
+                pending.append(pool.submit(function, item))
+                if len(pending) > 2 * workers:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+        finally:
+            for future in pending:
+                future.cancel()

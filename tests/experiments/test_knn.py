@@ -1,0 +1,145 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from research.base.errors import UserError
+from research.data.config import DataConfig
+from research.data.dataset import load_dataset
+from research.experiments import knn
+from research.experiments.configs import KNNExperiment
+from research.runs.claim import Destination
+from tests.helpers import read_csv, true_predictions, write_image
+
+SMALL = {"train_limit": 200, "test_limit": 50}
+
+
+def run(data=SMALL, workdir="run", **keys):
+    return knn.run(KNNExperiment(data=DataConfig(**data), **keys), Destination("knn", workdir))
+
+
+def save(**arrays):
+    np.savez("data.npz", **arrays)
+    return {"source": "data.npz"}
+
+
+@pytest.mark.parametrize("method", ["folds", "split", "loo"])
+def test_every_score_the_choice_and_the_test_match_the_oracle(method):
+    folder = run(k=(1, 4), metric=("l1", "l2"), vote=("majority", "weighted"), validation=method)
+    data = load_dataset(DataConfig(**SMALL))
+    x, y = data.train.load(), data.train.labels
+    held_out = {
+        "folds": [data.folds(5) == fold for fold in range(5)],
+        "split": [data.validation_mask()],
+        "loo": np.eye(len(x), dtype=bool),
+    }[method]
+
+    *scores, _ = folder.read_metrics()
+    assert len(scores) == 8
+    for score in scores:
+        setting = score["k"], score["metric"], score["vote"]
+        right = [true_predictions(x[~m], y[~m], x[m], *setting) == y[m] for m in held_out]
+        assert score["accuracy"] == np.concatenate(right).mean()
+        if method == "folds":
+            assert score["fold_accuracies"] == [fold.mean() for fold in right]
+
+    result, best = folder.read_result(), max(scores, key=lambda score: score["accuracy"])
+    assert result["chosen"] == {key: best[key] for key in ("metric", "vote", "k")}
+    expected = true_predictions(x, y, data.test.load(), **result["chosen"])
+    written = [row["prediction"] for row in read_csv(folder.path / "predictions.csv")]
+    assert written == [data.class_names[label] for label in expected]
+    assert result["test"]["accuracy"] == np.mean(expected == data.test.labels)
+    assert result["test"]["count"] == 50
+
+
+def test_more_values_of_k_and_vote_cost_no_more_searches_and_the_test_gets_one(monkeypatch):
+    searches, original = [], knn.find_neighbors
+
+    def spy(rows, queries, k, metric, *rest):
+        searches.append((queries.names[0].split("/")[0], len(rows), metric))
+        return original(rows, queries, k, metric, *rest)
+
+    monkeypatch.setattr(knn, "find_neighbors", spy)
+    folder = run(k=(1, 3, 5), metric=("l1", "l2"), vote=("majority", "softmax"), validation="split")
+    winner = folder.read_result()["chosen"]["metric"]
+    assert searches == [("train", 180, "l1"), ("train", 180, "l2"), ("test", 200, winner)]
+
+
+def test_a_sources_own_validation_split_chooses_and_is_never_fitted_on():
+    data = save(
+        x_train=[[0], [10], [11]],
+        y_train=[0, 1, 1],
+        x_val=[[4]],
+        y_val=[1],
+        x_test=[[4]],
+        y_test=[1],
+    )
+    result = run(data, k=(1, 3)).read_result()
+    assert (result["chosen"]["k"], result["validation"]["method"]) == (3, "split")
+    assert run(data, "other", k=1).read_result()["test"]["accuracy"] == 0
+
+
+def test_leave_one_out_does_not_let_a_row_vote_for_itself():
+    data = save(x_train=[[0], [0]], y_train=["A", "B"], x_test=[[1]], y_test=["A"])
+    assert run(data, k=1, validation="loo").read_result()["validation"]["accuracy"] == 0
+
+
+TEN = {"x_train": np.arange(10.0)[:, None], "y_train": [0, 1] * 5, "x_test": [[0.5]], "y_test": [0]}
+
+
+@pytest.mark.parametrize(
+    ("arrays", "keys", "message"),
+    [
+        ({}, {"k": (1, 9)}, "k=9 is more than the 8 examples left"),
+        ({}, {"k": 9, "validation": "folds"}, "k=9 is more than the 8"),
+        ({}, {"k": 10, "validation": "loo"}, "k=10 is more than the 9"),
+        ({}, {"k": 11}, "k=11 is more than the 10 training"),
+        ({}, {"k": (1, 2), "folds": 11}, "cannot fill 11 folds"),
+        ({"groups_train": range(10)}, {"validation": "loo"}, "leak within groups"),
+        ({"x_train": [[np.nan if i == 3 else i] for i in range(10)]}, {}, "train row 3 holds NaN"),
+        ({"y_train": np.arange(10) / 3}, {}, "k-NN needs classes"),
+    ],
+)
+def test_impossible_runs_are_refused_before_a_folder_is_made(arrays, keys, message):
+    with pytest.raises(UserError, match=message):
+        run(save(**TEN | arrays), **keys)
+    assert not Path("run").exists()
+
+
+def test_an_interrupted_run_has_no_result_and_the_same_command_finishes_it(monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):  # noqa: PT012
+        patch.setattr(knn, "write_report", lambda *_: 1 / 0)
+        run()
+    assert not Path("run/result.json").exists()
+    assert run().finished
+
+
+def test_streamed_images_give_the_same_run(sample):
+    for name, split in (("train", sample.train), ("test", sample.test)):
+        for row, image in enumerate(split.load()[:90]):
+            write_image(f"data/{name}/{split.labels[row]}/{row}.png", image)
+    whole = run({"source": "data"}, k=(1, 3), validation="loo")
+    streamed = run({"source": "data", "memory_gb": 1e-4}, "streamed", k=(1, 3), validation="loo")
+    assert load_dataset(DataConfig(source="data", memory_gb=1e-4)).batch_limit < 45
+    for name in ("metrics.jsonl", "predictions.csv"):
+        assert (whole.path / name).read_text() == (streamed.path / name).read_text()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("variable", "metric", "counts"),
+    [
+        ("CIFAR", "l1", [3845, 3880, 3887]),
+        ("CIFAR", "l2", [3530, 3536, 3561]),
+        ("FASHION", "l1", [8526, 8616, 8615]),
+        ("FASHION", "l2", [8497, 8567, 8577]),
+    ],
+)
+def test_full_data_sets_give_the_counts_of_integer_arithmetic(variable, metric, counts):
+    if not os.environ.get(variable):
+        pytest.skip(f"Set {variable} to the data's folder.")
+    data = {"source": os.environ[variable]}
+    settings = [(1, "majority"), (5, "majority"), (5, "weighted")]
+    folders = [run(data, f"{k}-{vote}", k=k, metric=metric, vote=vote) for k, vote in settings]
+    assert [folder.read_result()["test"]["correct"] for folder in folders] == counts

@@ -1,0 +1,90 @@
+"""Oracles and file writers that share no code with the product."""
+
+import collections
+import csv
+import gzip
+import os
+import struct
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from research.data.config import DataConfig
+from research.data.dataset import load_dataset
+
+ROOT = Path(__file__).parent.parent
+
+
+def true_distances(train, queries, metric):
+    """Integer arithmetic for integers under L1 and L2, and the widest float for all else."""
+    train, queries = (np.asarray(x).reshape(len(x), -1) for x in (train, queries))
+    integer = train.dtype.kind in "iub" and queries.dtype.kind in "iub" and metric != "cosine"
+    train, queries = (x.astype(np.int64 if integer else np.longdouble) for x in (train, queries))
+    if metric == "l1":
+        return np.array([np.abs(train - query).sum(axis=1) for query in queries])
+    if metric == "l2":
+        return np.sqrt(np.array([((train - query) ** 2).sum(axis=1) for query in queries]))
+    lengths = np.sqrt((queries**2).sum(axis=1))[:, None] * np.sqrt((train**2).sum(axis=1))
+    return 1 - (queries @ train.T) / np.where(lengths == 0, 1, lengths)
+
+
+def true_neighbors(train, queries, k, metric):
+    distances = true_distances(train, queries, metric)
+    indices = distances.argsort(axis=1, kind="stable")[:, :k]
+    return np.take_along_axis(distances, indices, axis=1).astype(float), indices
+
+
+def true_predictions(train, labels, queries, k, metric, vote="majority"):
+    predictions = []
+    for distances, rows in zip(*true_neighbors(train, queries, k, metric), strict=True):
+        totals = collections.Counter()
+        for distance, row in zip(distances, rows, strict=True):
+            totals[labels[row]] += 1 / distance if vote == "weighted" else 1
+        predictions.append(max(totals, key=totals.get))  # Of equals, the first met: the nearest.
+    return np.array(predictions)
+
+
+def load(source, **keys):
+    return load_dataset(DataConfig(source=str(source), **keys))
+
+
+def label_names(data, split):
+    return [data.class_names[label] for label in getattr(data, split).labels]
+
+
+def write_image(path, pixels=None, **options):
+    """Without pixels, noise that depends on the path."""
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if pixels is None:
+        pixels = np.random.default_rng(list(os.fsencode(path))).integers(
+            0, 256, (6, 6, 3), np.uint8
+        )
+    Image.fromarray(np.squeeze(pixels)).save(path, **options)
+    return path
+
+
+def write_tree(root, folders, count=5):
+    for folder in folders:
+        for number in range(count):
+            write_image(Path(root, folder, f"{number}.png"))
+    return Path(root)
+
+
+def write_idx(path, array):
+    content = struct.pack(f">HBB{array.ndim}I", 0, 8, array.ndim, *array.shape) + array.tobytes()
+    Path(path).write_bytes(gzip.compress(content) if str(path).endswith(".gz") else content)
+
+
+def read_csv(path):
+    with open(path, newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def run_module(module, *arguments, **environment):
+    environment = os.environ | {"PYTHONPATH": str(ROOT)} | environment
+    command = [sys.executable, "-m", module, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, env=environment, check=False)

@@ -1,0 +1,121 @@
+import json
+import os
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from research import audit, main
+from research.base.flags import run_command
+from tests.helpers import ROOT, read_csv, run_module
+
+QUICK = ["--config.data.train_limit=100", "--config.data.test_limit=20"]
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    def call(*arguments, module=main):
+        monkeypatch.setattr(sys, "argv", ["research", *arguments])
+        try:
+            run_command(module.main)
+        except SystemExit as stop:
+            return stop.code, capsys.readouterr().err
+        return 0, "".join(capsys.readouterr())
+
+    return call
+
+
+def test_the_shipped_config_makes_a_whole_run_folder_and_then_leaves_it_alone():
+    done = run_module("research.main", "--config=configs/knn.py")
+    assert done.returncode == 0, done.stderr
+    (folder,) = Path("runs").iterdir()
+    result, record = (json.loads((folder / f"{n}.json").read_text()) for n in ("result", "config"))
+    rows = read_csv(folder / "predictions.csv")
+    assert list(rows[0]) == ["example", "label", "prediction", "probability"]
+    assert (
+        result["test"]["accuracy"] == sum(r["label"] == r["prediction"] for r in rows) / 1000 > 0.8
+    )
+    assert (record["class_names"][9], record["preprocessing"]["shape"]) == (
+        "Ankle boot",
+        [28, 28, 1],
+    )
+    assert f"{result['test']['accuracy']:.2%}" in done.stdout
+
+    stamps = {path: path.stat().st_mtime_ns for path in folder.iterdir()}
+    assert stamps[folder / "result.json"] == max(stamps.values())
+    again = run_module("research.main", "--config=knn")
+    assert "already finished" in again.stderr
+    assert again.stdout == done.stdout
+    assert {path: path.stat().st_mtime_ns for path in folder.iterdir()} == stamps
+
+
+def test_overrides_apply_to_a_users_file_in_any_order(command):
+    Path("mine.py").write_text((ROOT / "configs/knn.py").read_text())
+    flags = ["--config.k", "3", "--config=mine.py", "--config.metric=l1,cosine", "--workdir=run"]
+    assert command(*flags, *QUICK)[0] == 0
+    config = json.loads(Path("run/config.json").read_text())["config"]
+    assert (config["k"], config["metric"], config["data"]["test_limit"]) == (
+        [3],
+        ["l1", "cosine"],
+        20,
+    )
+
+
+def test_help_lists_the_configs_and_a_configs_keys(command):
+    assert "knn  k-NN on raw pixels" in command("--help")[1]
+    assert "--config.metric=l1,l2" in command("--config=knn", "--help")[1]
+    assert "--config.data.image_size" in command("--help", module=audit)[1]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([], "Give --config"),
+        (["--confg=knn"], "Did you mean 'config'"),
+        (["--config=kn"], "Did you mean 'knn'"),
+        (["--config=knn", "--config.metrc=l1"], "Did you mean 'config.metric'"),
+        (["--config=knn", "--config.source=x"], "Did you mean 'config.data.source'"),
+        (["--config=knn", "--config.k=five"], "k must be a whole number"),
+        (["--config=knn", "--config.k=1,", "3"], "Unexpected argument '3'"),
+        (["--config=knn", "--config.k"], "Missing value"),
+        (["--config=knn", "--config.data.source=nowhere"], "nowhere does not exist"),
+        (["--config=knn", "--config.data.source="], "data.source is empty"),
+        (["--config=knn", "--workdir=typo.py"], "is a file"),
+        (
+            ["--config=typo.py"],
+            "typo.py line 4: Unknown config key 'temprature'. Did you mean 'temp",
+        ),
+        (["--config=empty.py"], "must define get_config()"),
+    ],
+)
+def test_a_mistake_ends_in_one_line_that_names_it(command, arguments, message):
+    Path("empty.py").touch()
+    Path("typo.py").write_text(
+        "from research.experiments.configs import KNNExperiment\n"
+        "def get_config():\n    config = KNNExperiment()\n    config.temprature = 1\n"
+    )
+    code, output = command(*arguments)
+    assert code == 1
+    assert message in output
+    assert len(output.splitlines()) == 1
+
+
+def test_audit_takes_one_source(command):
+    assert command(module=audit)[0] == 1
+    code, output = command("sample", *QUICK, module=audit)
+    assert code == 0
+    assert "train (100), test (20)" in output
+
+
+def test_a_wheel_runs_outside_the_checkout(tmp_path):
+    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
+    subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        wheel.extractall("site")
+    assert os.path.getsize("site/research/data/sample/fashion_mnist.npz") < 3e6
+    assert Path("site/research/data/sample/LICENSE").exists()
+    done = run_module("research.main", "--config=knn", *QUICK, PYTHONPATH=str(tmp_path / "site"))
+    assert done.returncode == 0, done.stderr
+    assert len(list(Path("runs").glob("*/report.html"))) == 1
