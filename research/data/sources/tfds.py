@@ -102,12 +102,12 @@ def _prepared_builder(name: str, config: DataConfig) -> Any:
             f"{name} is not in {builder.data_dir} yet, and preparing it needs TensorFlow. "
             "Install the `tensorflow` extra: pip install '.[tensorflow]' in the checkout."
         )
-    import tensorflow as tf
-
-    for accelerator in ("GPU", "TPU"):  # Left visible, TensorFlow would take JAX's memory.
-        tf.config.set_visible_devices([], accelerator)
     say(f"Preparing {name} in {builder.data_dir}.")
     with _briefly(f"prepare {name}"), contextlib.redirect_stdout(sys.stderr):
+        import tensorflow as tf
+
+        for accelerator in ("GPU", "TPU"):  # Left visible, TensorFlow would take JAX's memory.
+            tf.config.set_visible_devices([], accelerator)
         builder.download_and_prepare(file_format="array_record")
     return builder
 
