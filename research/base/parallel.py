@@ -1,8 +1,10 @@
 """`map` over the cores, with the results in order."""
 
 import collections
+import ctypes
 import multiprocessing
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from typing import TypeVar
@@ -10,12 +12,20 @@ from typing import TypeVar
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_M_ARENA_MAX = -8  # From malloc.h.
+
 
 def core_count() -> int:
     """The cores that this process may use, which a scheduler may have restricted."""
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
+
+
+def share_freed_memory() -> None:
+    """Asks glibc for one heap. With one for each thread, freed memory piles up over a stream."""
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        mallopt(_M_ARENA_MAX, 1)
 
 
 def thread_map(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:

@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from research.base.errors import UserError
-from research.base.parallel import core_count
+from research.base.parallel import core_count, share_freed_memory
 from research.data.images import Shape, UnreadableError, decode
 from research.data.listing import EncodedImages
 
@@ -48,6 +48,7 @@ class StreamedStore:
     def batches(self, rows: np.ndarray, size: int) -> Iterator[np.ndarray]:
         import grain  # Slow to import, and most data fits in memory.
 
+        share_freed_memory()
         threads = min(core_count(), 16)
         # Handing over images one by one would cost more than decoding small ones.
         handful = int(np.clip(2**18 // np.prod(self.shape), 1, 64))

@@ -2,7 +2,7 @@
 
 import functools
 import math
-import operator
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
@@ -74,6 +74,8 @@ class Index:
         self._exact = ExactRows(rows.reshape(len(rows), -1), metric)
         # Chunks are interleaved, so that each is a fair sample even of rows sorted by class.
         self._chunks = _interleave(self._exact.rows, _CHUNK)
+        # Few rows leave room for more queries, which spreads the fixed cost of a block.
+        self._block = _BLOCK * (4 if len(rows) <= _CHUNK // 8 and rows[0].size <= 2**12 else 1)
         self._ladder = Ladder(self._exact.rows, self._chunks, metric)
 
     def __reduce__(self) -> tuple[Callable[..., "Index"], tuple[np.ndarray, Metric]]:
@@ -88,7 +90,7 @@ class Index:
         queries = as_rows(queries, "queries")
         check_same_shape(self.shape[1:], queries.shape[1:], ("train", "queries"))
         keys, indices = np.empty((len(queries), k)), np.empty((len(queries), k), np.int64)
-        blocks = _interleave(queries.reshape(len(queries), -1), _BLOCK)
+        blocks = _interleave(queries.reshape(len(queries), -1), self._block)
         # Our threads fill the cores. BLAS threads under them would only spin.
         with _thread_pools().limit(limits=1, user_api="blas"):
             for number, best in enumerate(self._search_blocks(blocks, int(k))):
@@ -115,9 +117,8 @@ class Index:
                     given_up.add(rung)
             return block.brute_force(k)
 
-        if rungs and len(blocks) > 1:  # Compiling takes one core, so build on the others.
-            jobs = [prepare(blocks[0]).compile, functools.partial(self._ladder.screen, rungs[0])]
-            list(thread_map(operator.call, jobs))  # type: ignore[arg-type]
+        if len(blocks) > 1:  # Compiling takes one core, so let the screen be built on the others.
+            threading.Thread(target=prepare(blocks[0]).compile).start()
         return thread_map(search_block, blocks)
 
 

@@ -94,8 +94,7 @@ class SumScreen:
         operands = jax.device_put((_features_first(codes), totals))
 
         def limits(radii: np.ndarray) -> np.ndarray:
-            # The last term covers the float64 rounding in the sums.
-            return compact(radii * self._gain + errors + self._worst_error + 0.01)
+            return compact(radii * self._gain + errors + self._worst_error)
 
         return Probe(lambda chunk: _scores(self._chunks[chunk], operands), limits)
 
@@ -112,13 +111,19 @@ class SumScreen:
             columns = np.zeros((self._groups.size, len(rows)), sums.dtype)
             columns[: rows.shape[1]] = sums.T
             sums = columns[self._groups.T].sum(axis=0, dtype=np.result_type(sums, np.uint16)).T
-        scaled = np.minimum(sums * np.float64(self._gain), 255)
-        rounded = np.rint(scaled)
+        if sums.dtype == np.uint8 and self._gain == 1:
+            rounded, errors = sums, np.zeros(len(rows))
+        else:
+            gain = (np.float64 if sums.dtype == np.float64 else np.float32)(self._gain)
+            scaled = np.minimum(sums * gain, 255)
+            rounded = np.rint(scaled)
+            # Each scaled sum is itself within 1e-4 of the truth.
+            errors = np.abs(scaled - rounded).sum(axis=1, dtype=float) + 1e-4 * sums.shape[1]
         steps = math.ceil(sums.shape[1] / _UNROLL)
         slabs = math.ceil(steps / _PASSES)
         codes = np.zeros((len(rows), slabs * math.ceil(steps / slabs) * _UNROLL), np.uint8)
         codes[:, : sums.shape[1]] = rounded
-        return codes, rounded.sum(axis=1).astype(np.int32), np.abs(scaled - rounded).sum(axis=1)
+        return codes, codes.sum(axis=1, dtype=np.int32), errors
 
 
 def _features_first(codes: np.ndarray) -> UInt8[np.ndarray, "... slabs passes unroll rows"]:
