@@ -1,5 +1,6 @@
 """What the commands share: absl flags, `--config.KEY=VALUE` overrides, and short errors."""
 
+import io
 import sys
 import textwrap
 from collections.abc import Callable, Sequence
@@ -13,6 +14,8 @@ from research.base.progress import say
 
 def run_command(command: Callable[[list[str]], None]) -> None:
     """Runs `command(sys.argv)`. Only a bug ends in a traceback."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A name may not fit the locale.
     try:
         command(sys.argv)
     except (UserError, OSError) as error:

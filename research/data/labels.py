@@ -13,11 +13,12 @@ from research.data.config import DataConfig
 from research.data.listing import SPLITS, TRAIN, Listing
 
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
+_MEASUREMENT = re.compile(r"[-+]?\d+([.,\s]\d+)+")
 
 
 def clean(name: str) -> str:
     """One spelling for names that look alike: macOS stores `é` as two characters."""
-    return unicodedata.normalize("NFC", name).strip()
+    return unicodedata.normalize("NFC", name).replace("\0", "").strip()
 
 
 def as_texts(values: np.ndarray) -> list[str]:
@@ -35,6 +36,12 @@ def interpret(texts: Sequence[str], config: DataConfig) -> np.ndarray:
     not_numbers = sorted(text for text in distinct if not _NUMBER.fullmatch(text))
     if config.target == "number" and not_numbers:
         raise UserError(f"data.target is `number`, but the label {not_numbers[0]!r} is not one.")
+    measured = sorted(filter(_MEASUREMENT.fullmatch, distinct))
+    if config.target == "auto" and not_numbers and 2 * len(measured) > len(distinct):
+        raise UserError(
+            f"The labels look like measurements, but {not_numbers[0]!r} is not a plain number. "
+            "Repair it, or set data.target to `number` for decimal commas, or to `class`."
+        )
     fractions = not not_numbers and not all(float(text).is_integer() for text in distinct)
     if config.target == "number" or (config.target == "auto" and fractions):
         return np.array([float(text or "nan") for text in texts])

@@ -16,7 +16,7 @@ from research.data.sources import files
 from research.data.sources.sheets import Entry, NotLabelsError, read_entries
 
 SUFFIXES = (".csv", ".tsv")
-_NO_VALUE = {"#n/a", "n/a", "nan", "null", "?", "-"}
+_NO_VALUE = {"#n/a", "#div/0!", "#ref!", "#value!", "#name?", "n/a", "nan", "null", "?", "-"}
 
 
 def candidates(folder: Path, names: Sequence[str]) -> list[Path]:
@@ -40,69 +40,63 @@ def read(paths: Sequence[Path], config: DataConfig) -> Listing:
     finder = _Finder(paths[0].parent)
     rows: dict[str, Entry] = {}
     for path, default in zip(paths, splits, strict=True):
-        entries = [_tidy(e, path, default) for e in read_entries(path, config, default == TRAIN)]
-        has_splits = any(entry.split != default for entry in entries)
-        missing = []
-        for entry in entries:
-            hint = entry.split if has_splits else split_named(path.name) or TRAIN
-            name = (
-                finder.find(entry.file, hint, f"{path} line {entry.line}") if entry.label else None
-            )
-            if not entry.label:
-                rows[f"{path.name} line {entry.line}"] = entry
-            elif name is None:
-                missing.append(f"{entry.file!r} (line {entry.line})")
-            elif (first := rows.setdefault(name, entry))[2:] != entry[2:]:
+        for name, entry in _locate(path, default, finder, config):
+            if (first := rows.setdefault(name, entry))[2:] != entry[2:]:
                 raise UserError(
                     f"{path} line {entry.line} has {name} as {entry.label!r} in {entry.split}, "
                     f"but line {first.line} has it as {first.label!r} in {first.split}. Keep one."
                 )
-        if missing:
-            kind = NotLabelsError if len(missing) == len(entries) else UserError
-            raise kind(
-                f"{path} lists images that are not in or under its folder: {listing(missing, 20)}."
-            )
 
     if not rows:
         raise NotLabelsError(f"{paths[0]} lists no images.")
     _, _, texts, where, groups = zip(*rows.values(), strict=True)
     if any(groups):
         say(f"Splits and folds will keep each of {len(set(groups) - {''}):,} groups whole.")
-    column = labels.interpret(_plain_numbers(texts, paths[0], config), config)
+    column = labels.interpret(
+        _decimal_points(texts) if config.target == "number" else texts, config
+    )
     _check_spellings(texts, paths[0])
     return Listing.of(
         files.ImageFiles(str(finder.root), list(rows)), list(rows), column, where, groups
     )
 
 
-def _tidy(entry: Entry, path: Path, default_split: str) -> Entry:
-    split = split_named(entry.split) if entry.split else default_split
-    if split is None:
-        raise UserError(
-            f"{path} line {entry.line} has the split {entry.split!r}. Use train, validation or "
-            "test there, or rename the column if it means something else."
+def _locate(
+    path: Path, default_split: str, finder: "_Finder", config: DataConfig
+) -> list[tuple[str, Entry]]:
+    """Each row with its image's path, or with its line if the image is missing or not needed."""
+    entries = read_entries(path, config, needs_labels=default_split == TRAIN)
+    # A blank split is the default only in a table that never spells the default out.
+    spelled_out = any(split_named(entry.split) == default_split for entry in entries)
+    located, found = [], 0
+    for entry in entries:
+        where = f"{path} line {entry.line}"
+        label, group = ("" if t.lower() in _NO_VALUE else t for t in (entry.label, entry.group))
+        split = (
+            split_named(entry.split) if entry.split or (label and spelled_out) else default_split
         )
-    label, group = (
-        "" if text.lower() in _NO_VALUE else text for text in (entry.label, entry.group)
-    )
-    return entry._replace(label=labels.clean(label), split=split, group=group)
+        if split is None:
+            raise UserError(
+                f"{where} has the split {entry.split!r}. Use train, validation or test there, "
+                "or rename the column if it means something else."
+            )
+        hint = split if entry.split else split_named(path.name) or TRAIN
+        name = finder.find(entry.file, hint, where) if label else None
+        found += name is not None
+        tidy = entry._replace(label=labels.clean(label), split=split, group=group)
+        located.append((name or f"{entry.file} ({path.name} line {entry.line})", tidy))
+    if not found and (missing := [name for name, entry in located if entry.label]):
+        raise NotLabelsError(
+            f"No image in {path} is in or under its folder: {listing(missing, 3)}."
+        )
+    return located
 
 
-def _plain_numbers(texts: Sequence[str], path: Path, config: DataConfig) -> Sequence[str]:
-    """`2,5` is a number in much of the world, and two labels elsewhere."""
-    commas = [text for text in texts if "," in text]
-    if (
-        not commas
-        or config.target == "class"
-        or not all(re.fullmatch(r"[-+\d,]*", t) for t in texts)
-    ):
-        return texts
-    if config.target == "auto":
-        raise UserError(
-            f"{path} has labels like {commas[0]!r}. Set data.target to `number` if the comma is a "
-            "decimal point, or to `class`."
-        )
-    return [text.replace(",", ".") for text in texts]
+def _decimal_points(texts: Sequence[str]) -> Sequence[str]:
+    """`2,5` as `2.5`, unless every comma could as well be marking thousands."""
+    if any(re.fullmatch(r"[-+]?(0,\d+|\d+,(\d\d?|\d{4,}))", text) for text in texts):
+        return [text if "." in text else text.replace(",", ".") for text in texts]
+    return texts
 
 
 def _check_spellings(texts: Sequence[str], path: Path) -> None:

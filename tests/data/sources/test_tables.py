@@ -78,6 +78,11 @@ def test_fractions_are_regression_targets():
     assert sorted([*data.train.labels, *data.test.labels]) == [n + 0.5 for n in range(10)]
 
 
+def test_a_comma_that_may_mark_thousands_is_not_taken_for_a_decimal_point():
+    with pytest.raises(UserError, match="'1,000' is not one"):
+        read(table(["id;label"], "{id};1,{id}"), target="number")
+
+
 def test_a_table_beside_subfolders_wins_only_if_it_labels_them_all():
     write_tree("data", ["part1", "part2"])
     Path("data/log.csv").write_text("epoch,loss\n1,0.5\n")
@@ -96,7 +101,13 @@ CLEAN = table(["id,label"], "{id},{label}")
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (CLEAN + "404,dog\n405,dog\n", r"'404' \(line 12\), '405' \(line 13\)"),
+        (CLEAN + "404,dog\n405,dog\n", r"404 \(labels.csv line 12\): No such file.*\n  405 "),
+        ("id,label\n404,dog\n", "No image in"),
+        ("id,label,split\n001,a,train\n002,a,test\n003,a,\n", "line 4 has the split ''"),
+        (
+            table(["id,label"], "{id},{number}.5").replace("3.5", "about 3"),
+            "'about 3' is not a plain",
+        ),
         (CLEAN + "001,dog\n", "line 12 has images/001.png as 'dog' in train, but line 3"),
         (CLEAN.replace("000,dog", "000,Dog"), "both 'Dog' and 'dog'"),
         (CLEAN.replace("000,dog", "000,dog, small"), "line 2 has more cells"),
