@@ -69,7 +69,7 @@ def conform(pixels: Shaped[np.ndarray, "h w c"], shape: Shape) -> Shaped[np.ndar
     if pixels.dtype == np.uint8:
         return _pixels(Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels), shape)
     planes = (Image.fromarray(plane.astype(np.float32)) for plane in np.moveaxis(pixels, -1, 0))
-    return np.stack([_resize(plane, shape) for plane in planes], axis=-1)
+    return np.stack([np.asarray(_resize(plane, shape)) for plane in planes], axis=-1)
 
 
 def _open(content: bytes) -> Image.Image:

@@ -141,9 +141,9 @@ def _by_neighbors(
     votes, shares = elect(found.distances, voters, len(class_names), "majority", TEMPERATURE)
     place = np.argsort(np.argsort(firsts))[twin]  # Each example's copy among the distinct ones.
     for row in findings.doubtful_labels(readable.labels, votes[place], shares[place]):
-        own = place[row]
+        own = int(place[row])
         agreeing = round(shares[own] * (depth - 1))
-        detail = f"{agreeing} of {depth - 1} neighbours are {class_names[votes[own]]}"
+        detail = f"{agreeing} of {depth - 1} neighbours are {class_names[int(votes[own])]}"
         beside = distinct.rows[found.indices[own, :3]].tolist()
         result.append(Finding("label", [readable.rows[row]], detail, beside))
     return result, float(np.mean(votes[place] == readable.labels))

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
+from research.base.devices import host_device
 from research.base.errors import check_choice
 from research.knn.inputs import check_rows, check_same_shape, exact_float
 
@@ -68,7 +69,7 @@ def pairwise_distances(a: ArrayLike, b: ArrayLike, metric: Metric = "l2") -> Flo
     if dtype == available or any(isinstance(v, jax.core.Tracer) for v in (x, y)):
         return _pairwise(x, y, metric, available)
     # JAX would narrow this input before subtracting. Narrow the answer instead.
-    with jax.enable_x64(True), jax.default_device("cpu"):
+    with jax.enable_x64(True), jax.default_device(host_device()):
         return _pairwise(x, y, metric, dtype).astype(available)
 
 

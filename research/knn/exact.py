@@ -6,6 +6,7 @@ float64. This runs on the CPU whatever the default backend is, so every backend 
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +14,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int, Shaped
 
+from research.base.devices import host_device
 from research.knn.distances import Metric
 
 # XLA vectorises element-wise sums far better than reductions, so a row is cut into this many
@@ -35,10 +37,11 @@ class ExactRows:
 
     def __init__(self, rows: Shaped[np.ndarray, "rows features"], metric: Metric) -> None:
         self.metric = metric
-        self._cpu = jax.local_devices(backend="cpu")[0]
-        self._rows = self._put(_padded_copy(rows))
-        self.rows = np.asarray(self._rows)[:, : rows.shape[1]]
-        self._scales = self._put(unit_scales(rows)) if metric == "cosine" else None
+        padded = _padded_copy(rows)
+        self.rows = padded[:, : rows.shape[1]]
+        self.rows.flags.writeable = False
+        self._scales = unit_scales(rows) if metric == "cosine" else None
+        self._operands = _put((padded, self._scales))
 
     def measurer(self, queries: Shaped[np.ndarray, "queries features"]) -> Measure:
         """The keys of pairs with these queries."""
@@ -46,13 +49,13 @@ class ExactRows:
         if self.metric == "cosine":
             scales = unit_scales(queries)
             queries = queries * scales[:, None]
-        operand = self._put(_padded_copy(queries))
+        operand = _put(_padded_copy(queries))
 
         def measure(query: np.ndarray, row: np.ndarray) -> np.ndarray:
             sums = self._sums(operand, query, row)
-            if self.metric != "cosine":
+            if self._scales is None:
                 return sums
-            either_zero = (scales[query] == 0) | (np.asarray(self._scales)[row] == 0)
+            either_zero = (scales[query] == 0) | (self._scales[row] == 0)
             return np.where(either_zero, 1, _cosine_key(sums, bits=48 if wide else 40))
 
         return measure
@@ -65,10 +68,6 @@ class ExactRows:
         radii = np.sqrt(2 * keys) + 2.0**-38 if self.metric == "cosine" else self.distances(keys)
         return radii * (1 + 1e-9)
 
-    def _put(self, array: np.ndarray) -> Array:
-        with jax.enable_x64(True):
-            return jax.device_put(array, self._cpu)
-
     def _sums(self, queries: Array, query: np.ndarray, row: np.ndarray) -> np.ndarray:
         sums = np.empty(len(query))
         pairs = np.zeros((2, _CALL), np.int32)
@@ -76,7 +75,7 @@ class ExactRows:
             for start in range(0, len(query), _CALL):
                 part, count = slice(start, start + _CALL), min(_CALL, len(query) - start)
                 pairs[:, :count] = query[part], row[part]
-                result = _pair_sums(queries, self._rows, self._scales, pairs, count, self.metric)
+                result = _pair_sums(queries, *self._operands, pairs, count, self.metric)
                 sums[part] = np.asarray(result)[:count]
         return sums
 
@@ -85,6 +84,11 @@ def unit_scales(rows: Shaped[np.ndarray, "rows features"]) -> Float[np.ndarray, 
     """What brings each row to length 1, in float64; 0 for a zero row."""
     lengths = np.sqrt(np.einsum("ij,ij->i", rows, rows, dtype=np.float64))
     return np.divide(1, lengths, out=np.zeros_like(lengths), where=lengths > 0)
+
+
+def _put(arrays: Any) -> Any:
+    with jax.enable_x64(True):
+        return jax.device_put(arrays, host_device())
 
 
 def _cosine_key(squared_chords: np.ndarray, bits: int) -> np.ndarray:

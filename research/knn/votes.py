@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
+from research.base.devices import host_device
 from research.base.errors import UserError, check_choice
 
 Vote = Literal["majority", "weighted", "softmax"]
@@ -79,7 +80,7 @@ def tally(
     slots = min(1 << (len(labels) - 1).bit_length(), 1024)  # Few shapes, so few compilations.
     for start in range(0, len(labels), slots):
         part = np.minimum(np.arange(start, start + slots), len(labels) - 1)
-        with jax.enable_x64(True), jax.default_device("cpu"):
+        with jax.enable_x64(True), jax.default_device(host_device()):
             shares = class_probabilities(
                 distances[part], labels[part], num_classes, vote, float(temperature), k
             )
