@@ -35,6 +35,7 @@ class DataConfig(Section):
     )
     file_column: str | None = option(None, "The CSV column or TFDS feature with the images.")
     label_column: str | None = option(None, "The CSV column or TFDS feature with the labels.")
+    split_column: str | None = option(None, "The CSV column with the splits, or `off`.")
     group_column: str | None = option(
         None, "What names groups that a split must not divide; or `subfolder`, or `off`."
     )

@@ -152,9 +152,19 @@ def load_dataset(config: DataConfig) -> Dataset:
         f"Data: {len(train):,} train, {len(validation):,} validation and {len(test):,} test "
         f"examples of {' x '.join(map(str, decoded.store.shape))}; {kind}."
     )
-    if leaked := np.count_nonzero(np.isin(test.digests, train.digests)):
-        say(f"{leaked:,} test examples are in the training split too. research.audit lists them.")
+    _warn_of_leaks(train, {VALIDATION: validation, TEST: test})
+    if {o.mode[0] for o in decoded.originals} == {"I"} and next(train.batches(256)).max() < 32:
+        say("These 16-bit images are nearly black at 8 bits. Stretch them, or give them as .npz.")
     return Dataset(config, train, validation if len(validation) else None, test, class_names)
+
+
+def _warn_of_leaks(train: Split, others: dict[str, Split]) -> None:
+    """A source's own splits are used as they are, but not in silence."""
+    for name, split in others.items():
+        if count := np.count_nonzero(np.isin(split.digests, train.digests)):
+            say(f"{count:,} {name} examples are in the training split too. See research.audit.")
+        if shared := sorted(set(split.groups) & set(train.groups) - {""}):
+            say(f"Groups are in both the training and the {name} split: {listing(shared)}.")
 
 
 def _cut(pool: Split, name: str, fraction: float, seed: tuple[int, int]) -> np.ndarray:

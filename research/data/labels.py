@@ -23,7 +23,10 @@ def clean(name: str) -> str:
 
 def as_texts(values: np.ndarray) -> list[str]:
     """Numbers, bytes or strings as text, with "" for NaN."""
-    texts = (v.decode() if isinstance(v, bytes) else str(v) for v in values.tolist())
+    texts = (
+        v.decode(errors="backslashreplace") if isinstance(v, bytes) else str(v)
+        for v in values.tolist()
+    )
     return ["" if values.dtype.kind == "f" and text == "nan" else text for text in texts]
 
 

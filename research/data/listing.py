@@ -23,9 +23,20 @@ def words(name: str) -> list[str]:
 
 
 def split_named(name: str) -> str | None:
-    """The one split that a name like `Valid`, `seg_test` or `train2017` mentions."""
-    found = {_SPLIT_WORDS.get(word.rstrip("0123456789")) for word in words(name)} - {None}
+    """The one split that a name like `Valid`, `seg_test` or `trainset2` mentions."""
+    stems = (re.sub(r"(set|data|images|labels)?\d*$", "", word) for word in words(name))
+    found = {_SPLIT_WORDS.get(stem) for stem in stems} - {None}
     return found.pop() if len(found) == 1 else None
+
+
+def splits_in_paths(paths: Sequence[str]) -> list[str] | None:
+    """Each file's split, if all lie under split folders at one depth, as in `cat/train/1.jpg`."""
+    folders = [path.split("/")[:-1] for path in paths]
+    for depth in range(min(map(len, folders))):
+        named = {name: split_named(name) or "" for name in {parts[depth] for parts in folders}}
+        if all(named.values()) and {TRAIN} < set(named.values()):
+            return [named[parts[depth]] for parts in folders]
+    return None
 
 
 class EncodedImages(Protocol):

@@ -72,6 +72,8 @@ class KNNClassifier(ClassifierMixin, BaseEstimator):
         return tags
 
     def _validate(self, X: Any, **options: Any) -> Any:
+        if str(getattr(X, "dtype", "")) == "bfloat16":  # scikit-learn takes it for text.
+            X = np.asarray(X, np.float32)
         if shape := _image_shape(X):
             X = np.reshape(X, (len(X), math.prod(shape)))
         # The index looks for NaN itself, and names the row.

@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from research.base.devices import host_device
 from research.base.errors import check_choice
-from research.knn.inputs import check_rows, check_same_shape, exact_float
+from research.knn.inputs import check_real, check_rows, check_same_shape, exact_float
 
 Metric = Literal["l1", "l2", "cosine"]
 METRICS: tuple[Metric, ...] = get_args(Metric)
@@ -46,6 +46,8 @@ def _length(vector: Vector) -> Scalar:
 
 
 def _unit(vector: Vector) -> Vector:
+    peak = jax.lax.stop_gradient(jnp.abs(vector).max())
+    vector /= jnp.where(peak == 0, 1, peak)  # So that the squares neither overflow nor vanish.
     length = _length(vector)
     return vector / jnp.where(length == 0, 1, length)
 
@@ -60,9 +62,7 @@ def pairwise_distances(a: ArrayLike, b: ArrayLike, metric: Metric = "l2") -> Flo
     round two close distances to one value; `search` ranks neighbours without that limit.
     """
     check_choice("metric", metric, METRICS)
-    x, y = (v if isinstance(v, jax.Array) else np.asarray(v) for v in (a, b))
-    check_rows(x.shape, "a")
-    check_rows(y.shape, "b")
+    x, y = _checked(a, "a"), _checked(b, "b")
     check_same_shape(x.shape[1:], y.shape[1:], ("a", "b"))
     dtype = np.result_type(exact_float(x.dtype), exact_float(y.dtype))
     available = jax.dtypes.canonicalize_dtype(dtype)
@@ -71,6 +71,15 @@ def pairwise_distances(a: ArrayLike, b: ArrayLike, metric: Metric = "l2") -> Flo
     # JAX would narrow this input before subtracting. Narrow the answer instead.
     with jax.enable_x64(True), jax.default_device(host_device()):
         return _pairwise(x, y, metric, dtype).astype(available)
+
+
+def _checked(rows: ArrayLike, name: str) -> Array | np.ndarray:
+    if not isinstance(rows, jax.Array):
+        rows = np.asarray(rows)
+        rows = rows.astype(rows.dtype.newbyteorder("="), copy=False)
+    check_rows(rows.shape, name)
+    check_real(rows.dtype, name)
+    return rows
 
 
 @functools.partial(jax.jit, static_argnames=("metric", "dtype"))

@@ -38,9 +38,11 @@ class ExactRows:
     def __init__(self, rows: Shaped[np.ndarray, "rows features"], metric: Metric) -> None:
         self.metric = metric
         padded = _padded_copy(rows)
+        if metric == "cosine" and rows.dtype == np.float64:
+            padded /= _peaks(padded)  # Parallel rows become equal, bit for bit.
         self.rows = padded[:, : rows.shape[1]]
         self.rows.flags.writeable = False
-        self._scales = unit_scales(rows) if metric == "cosine" else None
+        self._scales = unit_scales(self.rows) if metric == "cosine" else None
         self._operands = _put((padded, self._scales))
 
     def measurer(self, queries: Shaped[np.ndarray, "queries features"]) -> Measure:
@@ -84,6 +86,11 @@ def unit_scales(rows: Shaped[np.ndarray, "rows features"]) -> Float[np.ndarray, 
     """What brings each row to length 1, in float64; 0 for a zero row."""
     lengths = np.sqrt(np.einsum("ij,ij->i", rows, rows, dtype=np.float64))
     return np.divide(1, lengths, out=np.zeros_like(lengths), where=lengths > 0)
+
+
+def _peaks(rows: np.ndarray) -> np.ndarray:
+    peaks = np.maximum(rows.max(axis=1), -rows.min(axis=1))
+    return np.where(peaks > 0, peaks, 1)[:, None]
 
 
 def _put(arrays: Any) -> Any:

@@ -7,12 +7,11 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
-import threadpoolctl
 from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
 
 from research.base.errors import check_choice
-from research.base.parallel import thread_map
+from research.base.parallel import one_blas_thread, thread_map
 from research.knn.best import Best
 from research.knn.block import BUILD_COST, Block
 from research.knn.distances import METRICS, Metric
@@ -91,8 +90,7 @@ class Index:
         check_same_shape(self.shape[1:], queries.shape[1:], ("train", "queries"))
         keys, indices = np.empty((len(queries), k)), np.empty((len(queries), k), np.int64)
         blocks = _interleave(queries.reshape(len(queries), -1), self._block)
-        # Our threads fill the cores. BLAS threads under them would only spin.
-        with _thread_pools().limit(limits=1, user_api="blas"):
+        with one_blas_thread:
             for number, best in enumerate(self._search_blocks(blocks, int(k))):
                 keys[number :: len(blocks)], indices[number :: len(blocks)] = best.keys, best.rows
                 if advance:
@@ -126,8 +124,3 @@ def _interleave(rows: Rows, most: int) -> list[Rows]:
     """Views of at most `most` rows. Row i is row i // n of view i % n."""
     count = math.ceil(len(rows) / most)
     return [rows[start::count] for start in range(count)]
-
-
-@functools.cache
-def _thread_pools() -> threadpoolctl.ThreadpoolController:
-    return threadpoolctl.ThreadpoolController()

@@ -24,11 +24,15 @@ def as_rows(values: ArrayLike, name: str) -> np.ndarray:
     check_rows(rows.shape, name)
     if rows.dtype in (np.uint8, np.bool_):
         return rows.astype(np.uint8, copy=False)
-    integer = np.issubdtype(rows.dtype, np.integer)
-    if not integer and not jnp.issubdtype(rows.dtype, jnp.floating):
-        raise UserError(f"{name} must hold real numbers, not {rows.dtype}.")
-    _check_range(rows, name, LARGEST_INTEGER if integer else LARGEST_FLOAT)
-    return rows.astype(exact_float(rows.dtype), copy=False)
+    check_real(rows.dtype, name)
+    size = _check_range(rows, name, LARGEST_INTEGER if rows.dtype.kind in "iu" else LARGEST_FLOAT)
+    # XLA takes the smallest float32 values for zero, which matters if none is much larger.
+    return rows.astype(np.float64 if 0 < size < 1e-25 else exact_float(rows.dtype), copy=False)
+
+
+def check_real(dtype: np.dtype, name: str) -> None:
+    if dtype.kind not in "biuf" and not jnp.issubdtype(dtype, jnp.floating):
+        raise UserError(f"{name} must hold real numbers, not {dtype}.")
 
 
 def exact_float(dtype: np.dtype) -> type:
@@ -62,13 +66,15 @@ def check_k(k: object, rows: int, where: str = "training rows") -> None:
         raise UserError(f"k={k} is more than the {rows:,} {where}. Lower k.")
 
 
-def _check_range(rows: np.ndarray, name: str, largest: float) -> None:
-    def in_range(values: np.ndarray) -> bool:
-        return -largest <= values.min().item() and values.max().item() <= largest
+def _check_range(rows: np.ndarray, name: str, largest: float) -> float:
+    """Returns the largest magnitude."""
 
-    if in_range(rows):
-        return
-    number = next(i for i, row in enumerate(rows) if not in_range(row))
+    def size(values: np.ndarray) -> float:
+        return max(-values.min().item(), values.max().item())  # NaN if any value is.
+
+    if (whole := size(rows)) <= largest:
+        return whole
+    number = next(i for i, row in enumerate(rows) if not size(row) <= largest)
     if not np.isfinite(rows[number]).all():
         raise UserError(f"{name} row {number} holds NaN or infinity. Repair or remove it.")
     raise UserError(f"{name} row {number} holds a value beyond ±{largest:.0e}. Rescale the data.")

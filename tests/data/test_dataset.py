@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from research.base.errors import UserError
-from tests.helpers import label_names, load, write_tree
+from tests.helpers import label_names, load, write_image, write_tree
 
 
 def test_the_sample_is_balanced_fashion_mnist(sample):
@@ -59,9 +59,25 @@ def test_the_fingerprint_follows_pixels_and_labels():
 
 
 def test_leaks_in_a_sources_own_splits_are_announced(capsys):
-    np.savez("data.npz", x_train=[[1], [2]], y_train=[0, 1], x_test=[[2], [3]], y_test=[1, 1])
+    parts = {"train": ([[1], [2]], "pq"), "val": ([[1], [2]], "rs"), "test": ([[2], [3]], "tp")}
+    arrays = {
+        f"{role}_{split}": values
+        for split, (x, groups) in parts.items()
+        for role, values in (("x", x), ("y", [0, 1]), ("groups", list(groups)))
+    }
+    np.savez("data.npz", **arrays)
     load("data.npz")
-    assert "1 test examples are in the training split" in capsys.readouterr().err
+    said = capsys.readouterr().err
+    assert "2 validation examples are in the training split" in said
+    assert "1 test examples are in the training split" in said
+    assert "the training and the test split: p." in said
+
+
+def test_16_bit_images_that_use_little_of_their_range_are_announced(capsys):
+    for number in range(10):
+        write_image(f"data/{number % 2}/{number}.png", np.full((4, 4), 300 * number, np.uint16))
+    load("data")
+    assert "nearly black" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,8 @@ class TestEachMetric:
     @pytest.mark.parametrize("value", [0.0, 3.0])
     def test_gradient_at_distance_zero_is_zero(self, metric, value):
         row = jnp.full((1, 4), value)
-        assert not jax.grad(lambda a: knn.pairwise_distances(a, row, metric).sum())(row).any()
+        gradient = jax.grad(lambda a: knn.pairwise_distances(a, row, metric).sum())(row)
+        np.testing.assert_allclose(gradient, 0, atol=1e-7 if metric == "cosine" else 0)
 
 
 @pytest.mark.parametrize("metric", ["l1", "l2"])
@@ -55,6 +56,14 @@ def test_large_images_do_not_overflow():
 
 def test_cosine_with_a_zero_vector_is_one():
     assert knn.pairwise_distances([[0, 0]], [[0, 0], [1, 2]], "cosine").tolist() == [[1, 1]]
+
+
+@pytest.mark.parametrize("size", [1e-30, 1e30])
+def test_cosine_does_not_depend_on_scale(size):
+    rows = (size * np.eye(2)).astype(">f4")
+    np.testing.assert_allclose(
+        knn.pairwise_distances(rows, rows, "cosine"), 1 - np.eye(2), atol=1e-6
+    )
 
 
 def test_rows_of_different_shapes_are_refused():

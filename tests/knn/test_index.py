@@ -82,6 +82,19 @@ def test_cosine_is_exactly_0_for_parallel_rows_and_1_for_zero_or_orthogonal_ones
     assert found.distances.tolist() == [[0, 0, 0, 1, 1, 1], [1] * 6]
 
 
+def test_parallel_float64_rows_always_tie(search):
+    random = np.random.default_rng(0)
+    train = np.arange(1, 30)[:, None] * random.integers(1, 9, 3)
+    assert np.all(
+        search(train, random.integers(0, 9, (2000, 3)), 29, "cosine").indices == range(29)
+    )
+
+
+def test_the_smallest_float32_values_are_not_taken_for_zero(search):
+    found = search(np.float32([[3e-39], [1e-39]]), np.float32([[0]]), 2, "l1")
+    assert found.indices.tolist() == [[1, 0]]
+
+
 def test_cosine_resolves_tiny_angles(search):
     found = search(np.float32([[1, 2e-9], [1, 1e-9]]), np.float32([[1, 0]]), 2, "cosine")
     assert found.indices.tolist() == [[1, 0]]

@@ -2,12 +2,14 @@
 
 from pathlib import Path
 
+from research.base import errors
 from research.base.errors import UserError
 from research.base.paths import PACKAGE
 from research.base.progress import say
 from research.data.config import DataConfig
 from research.data.listing import Listing
 from research.data.sources import cifar, files, folders, idx, npz, tables
+from research.data.sources.sheets import NotLabelsError
 
 SAMPLE = PACKAGE / "data" / "sample" / "fashion_mnist.npz"
 
@@ -31,6 +33,7 @@ def _read_file(path: Path, config: DataConfig) -> Listing:
     name = path.name.lower()
     if name.endswith(tables.SUFFIXES):
         return tables.read([path], config)
+    _refuse(config, "split_column")
     if name.endswith(".npz"):
         _refuse(config, "file_column", "label_column")
         return npz.read(path, config)
@@ -55,7 +58,7 @@ def _read_folder(folder: Path, config: DataConfig) -> Listing:
         return _read_file(folder / archives[0], config)
     if len(subfolders) == 1 and not any(map(files.holds_images, (folder, folder / subfolders[0]))):
         return _read_folder(folder / subfolders[0], config)  # The wrapper that unzipping leaves.
-    _refuse(config, "file_column", "label_column")
+    _refuse(config, "file_column", "label_column", "split_column")
     return folders.read(folder, config)
 
 
@@ -65,15 +68,17 @@ def _table_or_folders(folder: Path, found: list[Path], config: DataConfig) -> Li
         return tables.read(found, config)
     try:
         examples = tables.read(found, config)
-    except tables.NotLabelsError:
-        say(f"Labels come from the folder names: {found[0].name} is not a table of labels.")
+    except NotLabelsError as error:
+        say(f"Labels come from the folder names, not from a table. {error}")
         return folders.read(folder, config)
     if len(examples) < len(by_folder := folders.read(folder, DataConfig())):
         raise UserError(
             f"{found[0].name} labels {len(examples):,} images and the folders in {folder} label "
             f"{len(by_folder):,}. Give that file as data.source, or move it away."
         )
-    say(f"Labels come from {found[0].name}, not from the folder names.")
+    say(
+        f"Labels come from {errors.listing([path.name for path in found])}, not from the folder names."
+    )
     return examples
 
 

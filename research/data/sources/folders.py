@@ -6,7 +6,7 @@ from research.base.errors import UserError, listing
 from research.base.progress import say
 from research.data import labels
 from research.data.config import DataConfig
-from research.data.listing import SPLITS, TRAIN, Listing, split_named
+from research.data.listing import SPLITS, TRAIN, Listing, split_named, splits_in_paths
 from research.data.sources import files
 
 
@@ -30,6 +30,7 @@ def read(root: Path, config: DataConfig) -> Listing:
     split_folders = _split_folders(root)
     for split, folder in split_folders.items():
         prefix = "".join(f"{part}/" for part in folder.relative_to(root).parts)
+        _check_not_nested(folder)
         found = [path.partition("/") for path in files.walk(folder)]
         order = {name: i for i, name in enumerate(labels.in_order({top for top, _, _ in found}))}
         for top, slash, rest in sorted(found, key=lambda parts: order[parts[0]]):
@@ -49,6 +50,8 @@ def read(root: Path, config: DataConfig) -> Listing:
         )
     if config.group_column == "subfolder" and not any(groups):
         raise UserError("data.group_column is `subfolder`, but no class folder has subfolders.")
+    if len(split_folders) == 1:
+        splits = splits_in_paths(paths) or splits
     if others:
         say(f"Passed over files that are not named as images: {listing(others, 3)}.")
     targets = labels.interpret(classes, config) if config.target == "number" else classes
@@ -58,6 +61,17 @@ def read(root: Path, config: DataConfig) -> Listing:
 def _image_folders(folder: Path) -> list[str]:
     names = files.children(folder)[0]
     return [name for name in names if any(map(files.is_image, files.walk(folder / name)))]
+
+
+def _check_not_nested(folder: Path) -> None:
+    """Some archives hold a second copy of the class folders, which would pass for a class."""
+    classes = files.children(folder)[0]
+    for name in classes:
+        if len(inside := sorted({*files.children(folder / name)[0]} & {*classes} - {name})) > 1:
+            raise UserError(
+                f"{folder / name} holds folders named like the classes beside it "
+                f"({listing(inside)}). Give it as the source, or move it away."
+            )
 
 
 def _split_folders(root: Path) -> dict[str, Path]:

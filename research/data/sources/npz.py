@@ -21,7 +21,7 @@ _ROLES = {
 
 def read(path: Path, config: DataConfig) -> Listing:
     arrays = _load(path)
-    class_names = [labels.clean(str(n)) for n in arrays.pop("class_names", np.zeros(0)).astype(str)]
+    class_names = list(map(labels.clean, labels.as_texts(arrays.pop("class_names", np.zeros(0)))))
     parts = _by_split(arrays, path, config)
     inputs, targets, groups = {}, [], []
     for split, part in parts.items():
@@ -32,9 +32,12 @@ def read(path: Path, config: DataConfig) -> Listing:
         if count == 0:
             raise UserError(f"The {split} arrays in {path} are empty.")
         inputs[split] = _as_examples(part["inputs"], f"The {split} inputs in {path}")
-        values = _as_labels(part.get("labels", np.full(count, "")), f"The {split} labels in {path}")
+        blank = np.full(count, "")
+        values = _as_labels(part.get("labels", blank), f"The {split} labels in {path}")
         targets += labels.as_texts(values)
-        groups += labels.as_texts(part.get("groups", np.full(count, "")).reshape(count))
+        groups += labels.as_texts(
+            _as_labels(part.get("groups", blank), f"The {split} groups in {path}")
+        )
 
     if len({array.dtype == np.uint8 for array in inputs.values()}) > 1:
         kinds = " and ".join(f"{array.dtype} in {split}" for split, array in inputs.items())
@@ -44,7 +47,7 @@ def read(path: Path, config: DataConfig) -> Listing:
         names = {str(number): name for number, name in enumerate(class_names)}
         if unnamed := set(column) - {*names, *class_names, "", "-1"}:
             raise UserError(f"class_names in {path} has no name for the label {min(unnamed)}.")
-        if not set(column) <= set(class_names):
+        if parts[TRAIN]["labels"].dtype.kind not in "SU":
             column = np.array([names.get(label, label) for label in column], object)
     return Listing.of_arrays(inputs, column, groups, class_names)
 
@@ -116,4 +119,4 @@ def _as_labels(array: np.ndarray, what: str) -> np.ndarray:
         return array.reshape(-1)
     if array.ndim == 2 and np.isin(array, (0, 1)).all() and (array.sum(axis=1) == 1).all():
         return array.argmax(axis=1)
-    raise UserError(f"{what} have shape {array.shape}, but an example can have only one label.")
+    raise UserError(f"{what} have shape {array.shape}, but an example can have only one.")

@@ -1,19 +1,19 @@
 """A CSV file of image names and labels, beside the images."""
 
-import collections
-import functools
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from research.base.errors import UserError, listing
 from research.base.progress import say
 from research.data import labels
 from research.data.config import DataConfig
-from research.data.listing import TRAIN, Listing, split_named, words
+from research.data.listing import TRAIN, Listing, split_named, splits_in_paths, words
 from research.data.sources import files
-from research.data.sources.sheets import Entry, NotLabelsError, read_entries
+from research.data.sources.columns import Entry, read_entries
+from research.data.sources.finder import Finder
+from research.data.sources.sheets import NotLabelsError
 
 SUFFIXES = (".csv", ".tsv")
 _NO_VALUE = {"#n/a", "#div/0!", "#ref!", "#value!", "#name?", "n/a", "nan", "null", "?", "-"}
@@ -37,7 +37,7 @@ def read(paths: Sequence[Path], config: DataConfig) -> Listing:
             f"{paths[0].parent} has several tables: {found}. Give one as the source."
         )
 
-    finder = _Finder(paths[0].parent)
+    finder = Finder(paths[0].parent)
     rows: dict[str, Entry] = {}
     for path, default in zip(paths, splits, strict=True):
         for name, entry in _locate(path, default, finder, config):
@@ -49,47 +49,66 @@ def read(paths: Sequence[Path], config: DataConfig) -> Listing:
 
     if not rows:
         raise NotLabelsError(f"{paths[0]} lists no images.")
+    where: Sequence[str]
     _, _, texts, where, groups = zip(*rows.values(), strict=True)
-    if any(groups):
-        say(f"Splits and folds will keep each of {len(set(groups) - {''}):,} groups whole.")
+    if len(paths) == 1 and config.split_column != "off" and set(where) == {TRAIN}:
+        where = splits_in_paths(list(rows)) or where
+    _mention_unlisted(finder.root, rows)
     column = labels.interpret(
         _decimal_points(texts) if config.target == "number" else texts, config
     )
-    _check_spellings(texts, paths[0])
+    if column.dtype == object:
+        _check_spellings(column.tolist(), paths[0])
     return Listing.of(
         files.ImageFiles(str(finder.root), list(rows)), list(rows), column, where, groups
     )
 
 
 def _locate(
-    path: Path, default_split: str, finder: "_Finder", config: DataConfig
+    path: Path, default_split: str, finder: Finder, config: DataConfig
 ) -> list[tuple[str, Entry]]:
-    """Each row with its image's path, or with its line if the image is missing or not needed."""
+    """Each row with its image's path, or with its line if the image is missing."""
     entries = read_entries(path, config, needs_labels=default_split == TRAIN)
     # A blank split is the default only in a table that never spells the default out.
-    spelled_out = any(split_named(entry.split) == default_split for entry in entries)
-    located, found = [], 0
-    for entry in entries:
-        where = f"{path} line {entry.line}"
-        label, group = ("" if t.lower() in _NO_VALUE else t for t in (entry.label, entry.group))
-        split = (
-            split_named(entry.split) if entry.split or (label and spelled_out) else default_split
+    spelled_out = any(split_named(split) == default_split for split in {e.split for e in entries})
+    entries = [
+        _tidy(entry, path, None if spelled_out else default_split, config) for entry in entries
+    ]
+    # train.csv is about the images in train/, however its own column splits them.
+    own = split_named(path.name)
+    found = finder.find_all([e.file for e in entries], [own or e.split for e in entries])
+    names = [f"{entry.file} ({path.name} line {entry.line})" for entry in entries]
+    if not any(found) and any(entry.label for entry in entries):
+        raise NotLabelsError(f"No image in {path} is in or under its folder: {listing(names, 3)}.")
+    return [
+        (image or name, entry) for image, name, entry in zip(found, names, entries, strict=True)
+    ]
+
+
+def _tidy(entry: Entry, path: Path, blank_split: str | None, config: DataConfig) -> Entry:
+    def value(text: str) -> str:
+        missing = text.lower() in _NO_VALUE or (text == "NA" and config.target != "class")
+        return "" if missing else labels.clean(text)
+
+    split = split_named(entry.split) if entry.split else blank_split
+    if split is None and value(entry.label):
+        raise UserError(
+            f"{path} line {entry.line} has the split {entry.split!r}. Use train, validation or "
+            "test there, or set data.split_column=off if the column means something else."
         )
-        if split is None:
-            raise UserError(
-                f"{where} has the split {entry.split!r}. Use train, validation or test there, "
-                "or rename the column if it means something else."
-            )
-        hint = split if entry.split else split_named(path.name) or TRAIN
-        name = finder.find(entry.file, hint, where) if label else None
-        found += name is not None
-        tidy = entry._replace(label=labels.clean(label), split=split, group=group)
-        located.append((name or f"{entry.file} ({path.name} line {entry.line})", tidy))
-    if not found and (missing := [name for name, entry in located if entry.label]):
-        raise NotLabelsError(
-            f"No image in {path} is in or under its folder: {listing(missing, 3)}."
-        )
-    return located
+    return entry._replace(label=value(entry.label), split=split or TRAIN, group=value(entry.group))
+
+
+def _mention_unlisted(root: Path, listed: Collection[str]) -> None:
+    folders = {os.path.dirname(name) for name in listed}
+    beside = [
+        os.path.join(folder, name)
+        for folder in sorted(folders)
+        if (root / folder).is_dir()
+        for name in files.children(root / folder)[1]
+    ]
+    if unlisted := [name for name in beside if files.is_image(name) and name not in listed]:
+        say(f"Passed over images that no table lists: {listing(unlisted, 3)}.")
 
 
 def _decimal_points(texts: Sequence[str]) -> Sequence[str]:
@@ -100,52 +119,9 @@ def _decimal_points(texts: Sequence[str]) -> Sequence[str]:
 
 
 def _check_spellings(texts: Sequence[str], path: Path) -> None:
-    """`Cat` and `cat` would silently be two classes. `A` and `a` may really be."""
+    """`Cat` and `cat`, or `01` and `1`, would silently be two classes. `A` and `a` may be."""
     seen: dict[str, str] = {}
     for text in sorted(set(texts)):
-        if len(text) > 1 and (other := seen.setdefault(text.casefold(), text)) != text:
+        key = text.lstrip("0") if text.isdigit() else text.casefold() if len(text) > 1 else text
+        if text and (other := seen.setdefault(key, text)) != text:
             raise UserError(f"{path} has both {other!r} and {text!r}. Spell each class one way.")
-
-
-class _Finder:
-    """Finds the image that a cell means: a path, a bare name, or an id without an extension."""
-
-    def __init__(self, root: Path) -> None:
-        self.root = root
-
-    def find(self, cell: str, split: str, where: str) -> str | None:
-        cell = cell.replace("\\", "/")
-        if os.path.isfile(os.path.join(self.root, cell)):
-            return os.path.normpath(cell)
-        # A path from another machine is matched by as much of its end as fits.
-        parts = _fold(cell).split("/")
-        tails = ["/".join(parts[start:]) for start in range(len(parts))]
-        matches = next(
-            (self._index[key] for key in (*tails, _as_id(cell)) if key in self._index), []
-        )
-        if len(matches) > 1:
-            matches = [m for m in matches if split_named(os.path.dirname(m)) == split] or matches
-        if len(matches) > 1:
-            raise UserError(f"{where}: {cell!r} could be {listing(matches)}. Give its full name.")
-        return matches[0] if matches else None
-
-    @functools.cached_property
-    def _index(self) -> dict[str, list[str]]:
-        index = collections.defaultdict(list)
-        for path in filter(files.is_image, files.walk(self.root)):
-            parts = _fold(path).split("/")
-            tails = ["/".join(parts[start:]) for start in range(len(parts))]
-            stems = [os.path.splitext(tail)[0] for tail in tails]
-            for key in {*tails, *stems, _as_id(stems[-1])}:
-                index[key].append(path)
-        return dict(index)
-
-
-def _fold(name: str) -> str:
-    return labels.clean(name).casefold()
-
-
-def _as_id(name: str) -> str:
-    """Spreadsheets rewrite the id 007 as 7 or 7.0. The slash keeps this key apart from names."""
-    number = re.fullmatch(r"0*(\d+)(\.0+)?", name)
-    return f"/{number[1]}" if number else _fold(name)

@@ -17,6 +17,7 @@ def test_test_folders_use_the_training_class_map():
     [
         ("train", "val", "test"),
         ("TRAIN", "Valid", "Test"),
+        ("trainset", "valset", "testset"),
         ("Training", "validation", "testing"),
         ("seg_train/seg_train", "seg_val/seg_val", "seg_test/seg_test"),
         ("unzipped/train", "unzipped/val", "unzipped/test"),
@@ -47,6 +48,11 @@ def test_litter_is_ignored_and_nesting_formats_and_links_are_followed():
     Path("data/empty").mkdir()
     data = load("data")
     assert (data.class_names, len(data.train), len(data.test)) == (("dög", "猫"), 8, 2)
+
+
+def test_split_folders_may_be_inside_the_class_folders():
+    data = load(write_tree("data", ["a/train", "a/test", "b/train", "b/test"], count=1))
+    assert list(data.test.names) == ["a/test/0.png", "b/test/0.png"]
 
 
 def test_accents_match_however_the_system_stored_them():
@@ -85,6 +91,7 @@ def test_subfolders_can_name_groups():
         (["train/a", "train/b", "test/d"], "lacks: 'd'"),
         (["."], "no class folders"),
         ([], "no class folders"),
+        (["a", "b", "copy/a", "copy/b"], "named like the classes beside it"),
         (["val/a", "test/a"], "no train folder"),
         (["train/a", "train/b", "val/a", "valid/a"], "several validation folders"),
         (["train/steam", "car/suv"], "could be a split, or a class"),

@@ -50,6 +50,12 @@ def test_feature_vectors_keep_their_precision():
     assert label_names(data, "train")[:2] == ["b", "a"]
 
 
+def test_class_names_are_indexed_by_label_even_if_they_are_digits():
+    names = np.array([b"1", "é".encode(), b"0"])
+    data = read(x_train=X, y_train=Y, x_test=X[:1], y_test=[1], class_names=names)
+    assert label_names(data, "train")[:2] == ["1", "é"]
+
+
 def test_float_targets_are_regression_and_keep_every_bit():
     y = np.random.default_rng(0).random(10, "f4")
     data = read(x_train=X, y_train=y, x_test=X[:1], y_test=y[:1])
@@ -70,7 +76,7 @@ def test_minus_one_hides_a_test_label_unless_training_has_that_class():
         ({"arr_0": X, "arr_1": Y}, "It has arr_0, arr_1"),
         ({"x": X, "y": Y[:9]}, "10 train inputs but 9 labels"),
         ({"x": X[:0], "y": Y[:0]}, "empty"),
-        ({"x": X, "y": np.ones((10, 3))}, "only one label"),
+        ({"x": X, "y": np.ones((10, 3))}, "only one"),
         ({"x": X, "y": Y.astype(object)}, "Save numbers or text"),
         ({"x": np.ones((10, 8, 8, 8)), "y": Y}, "neither grey or colour"),
         ({"x_train": X, "y_train": Y, "x_test": X[:, :4], "y_test": Y}, "differ in shape"),

@@ -46,7 +46,7 @@ def test_tables_as_people_save_them_give_the_same_data(text):
 
 def test_a_split_column_is_followed_and_hidden_labels_are_left_out():
     where = ["Train"] * 5 + ["valid"] * 2 + ["TEST"] * 3
-    labels = ["0", "1.0", "0", "1", "1", "0", "1", "1", "", "-1"]
+    labels = ["0", "1.0", "0", "1", "1", "0", "1", "1", "NA", "-1"]
     rows = [
         f"{id_},{label},{split}" for (id_, _), label, split in zip(ROWS, labels, where, strict=True)
     ]
@@ -70,6 +70,30 @@ def test_kaggles_layout_with_ids_shared_by_train_and_test():
     assert all(name.startswith("train/") for name in load("data").test.names)
     Path("data/test.csv").write_text("id,label\n0,1\n1,0\n")
     assert list(load("data").test.names) == ["test/0.png", "test/1.png"]
+
+
+def test_a_missing_image_is_never_replaced_by_its_namesake_in_another_split():
+    write_tree("data", ["train", "test"], count=10)
+    Path("data/train/3.png").unlink()
+    Path("data/train.csv").write_text("id,label\n" + "".join(f"{n},{n % 2}\n" for n in range(10)))
+    with pytest.raises(UserError, match=r"3 \(train.csv line 5\): No such file"):
+        load("data")
+
+
+@pytest.mark.parametrize(
+    "tables",
+    [
+        {"labels.csv": "file,label\ntrain/0.png,a\ntrain/1.png,b\ntest/0.png,b"},
+        {"all.csv": "file,label,is_test\ntrain/0.png,a,False\ntrain/1.png,b,0\ntest/0.png,b,TRUE"},
+        {"train.csv": "0.png,a\n1.png,b", "test.csv": "0.png,b"},
+    ],
+)
+def test_a_sources_own_split_is_used_however_it_is_given(tables, capsys):
+    write_tree("data", ["train", "test"], count=2)
+    for name, text in tables.items():
+        Path("data", name).write_text(text)
+    assert list(load("data").test.names) == ["test/0.png"]
+    assert "no table lists: test/1.png" in capsys.readouterr().err
 
 
 def test_fractions_are_regression_targets():
@@ -102,6 +126,9 @@ CLEAN = table(["id,label"], "{id},{label}")
     ("text", "message"),
     [
         (CLEAN + "404,dog\n405,dog\n", r"404 \(labels.csv line 12\): No such file.*\n  405 "),
+        (CLEAN + "elsewhere/001,dog\n", r"elsewhere/001 \(labels.csv line 12\): No such"),
+        (CLEAN.replace("004,dog", '004,"dog'), "line 6 is not CSV"),
+        (table(["id,label,group,patient"], "{id},{label},g,p{number}"), "data.group_column"),
         ("id,label\n404,dog\n", "No image in"),
         ("id,label,split\n001,a,train\n002,a,test\n003,a,\n", "line 4 has the split ''"),
         (
@@ -111,6 +138,7 @@ CLEAN = table(["id,label"], "{id},{label}")
         (CLEAN + "001,dog\n", "line 12 has images/001.png as 'dog' in train, but line 3"),
         (CLEAN.replace("000,dog", "000,Dog"), "both 'Dog' and 'dog'"),
         (CLEAN.replace("000,dog", "000,dog, small"), "line 2 has more cells"),
+        ("id,label\n001,1\n002,01\n", "both '01' and '1'"),
         (CLEAN.encode("cp1252"), "not UTF-8"),
         (table(["id,colour,kind"], "{id},red,{label}"), "data.label_column"),
         (table(["id,label,target"], "{id},{label},{number}"), "could be 'label' or 'target'"),
