@@ -25,6 +25,8 @@ _BLOCK = 128
 _CHUNK = 2**16
 # Up to this many pairs are measured in less time than a screen takes to run.
 _FEW_PAIRS = 2**12
+# The queries that a reusable index plans for.
+_REUSED = 10_000
 
 
 class Neighbors(NamedTuple):
@@ -100,7 +102,7 @@ class Index:
     def _search_blocks(self, blocks: list[Rows], k: int) -> Iterator[Best]:
         count = sum(len(block) for block in blocks)
         slots = 1 if count == 1 else max(16, 1 << (len(blocks[0]) - 1).bit_length())
-        expected = math.inf if self._reuse else count
+        expected = max(count, _REUSED) if self._reuse else count
         screened = expected > BUILD_COST and self.shape[0] * count > _FEW_PAIRS
         rungs = self._ladder.rungs(k, expected) if screened else []
         given_up: set[Rung] = set()

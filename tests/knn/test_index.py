@@ -138,7 +138,7 @@ KINDS = ["equal sums", "ties", "identical", "tight clusters", "below float32", "
 @pytest.mark.parametrize("metric", knn.METRICS)
 @pytest.mark.parametrize("kind", [*KINDS, "outliers", "tiny", "huge"])
 def test_rows_that_defeat_pruning_give_what_measuring_every_pair_does(kind, metric, monkeypatch):
-    rows = adversarial_rows(kind, np.random.default_rng(0), 2100 + 256)
+    rows = adversarial_rows(kind, np.random.default_rng(0), 2100 + 300)
     train, queries = rows[:2100], rows[2100:]
     found = knn.search(train, queries, 5, metric)
     monkeypatch.setattr(Ladder, "rungs", lambda *_: [])
@@ -153,6 +153,13 @@ def test_a_failing_sketch_gives_way_to_a_finer_screen(sample, metric, pairs_meas
     noise = np.random.default_rng(0).integers(0, 256, (256, 28, 28, 1), np.uint8)
     assert_exact(sample.train.load(), noise, 5, metric, checked=slice(8))
     assert sum(pairs_measured) < 0.06 * len(sample.train) * len(noise)
+
+
+@pytest.mark.parametrize("count", [1000, 4000])
+def test_binary_images_are_pruned_like_bright_ones(sample, count, pairs_measured):
+    train, queries = sample.train.load()[:count] > 127, sample.test.load() > 127
+    assert_exact(train, queries, 5, "l2", checked=slice(8))
+    assert sum(pairs_measured) < 0.06 * len(train) * len(queries)
 
 
 @pytest.mark.parametrize("seed", range(24))

@@ -33,7 +33,7 @@ def build(name, train):
     axes = np.repeat(np.eye(4, dtype="f4"), WIDTH // 4, axis=0) / np.float32(
         (WIDTH / 4) ** 0.5 + 1e-6
     )
-    points = Points(train, cosine=name.endswith("cosine"))
+    points = Points(train, name.endswith("cosine"), "int8" in name)
     return ProductScreen([train], points, axes if "axes" in name else None, "int8" in name)
 
 

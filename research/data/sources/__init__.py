@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from research.base import errors
 from research.base.errors import UserError
 from research.base.paths import PACKAGE
 from research.base.progress import say
@@ -76,9 +75,7 @@ def _table_or_folders(folder: Path, found: list[Path], config: DataConfig) -> Li
             f"{found[0].name} labels {len(examples):,} images and the folders in {folder} label "
             f"{len(by_folder):,}. Give that file as data.source, or move it away."
         )
-    say(
-        f"Labels come from {errors.listing([path.name for path in found])}, not from the folder names."
-    )
+    say(f"Labels come from {' and '.join(path.name for path in found)}, not from folder names.")
     return examples
 
 

@@ -34,28 +34,34 @@ _TILE = 2048
 
 
 class Points:
-    """Rows as float32 points near the origin, at `scale` times their distances."""
+    """Rows as float32 points near the origin, at `scale` times their distances.
 
-    def __init__(self, rows: Rows, cosine: bool) -> None:
+    Error bounds grow with a point's length, so the origin is the data's median. With `int8`,
+    pixels are centred on 128 instead, which makes them their own codes.
+    """
+
+    def __init__(self, rows: Rows, cosine: bool, int8: bool = False) -> None:
         self._cosine = cosine
         self._pixels = rows.dtype == np.uint8 and not cosine
-        self._centre, self.scale = np.full(rows.shape[1], 128.0), 1.0
+        self._int8 = int8 and self._pixels
+        sample = sample_rows(rows, min(255, 2**22 // rows.shape[1] + 3))
+        sample = sample if self._pixels else self._vectors(sample)
+        self._centre = np.full(1, 128) if self._int8 else np.sort(sample, axis=0)[len(sample) // 2]
+        self.scale = 1.0
         if not self._pixels:
-            sample = self._vectors(sample_rows(rows, 255))
-            self._centre = np.median(sample, axis=0)
             spreads = np.abs(sample - self._centre).max(axis=1)
             self.scale = 1 / max(np.median(spreads) or spreads.max() or 1.0, 1e-140)
 
     def __call__(self, rows: Rows) -> Float[np.ndarray, "rows features"]:
-        if self.are_int8(rows):
-            return np.subtract(rows, 128, dtype=np.float32)
+        if self._pixels and rows.dtype == np.uint8:
+            return np.subtract(rows, self._centre.astype(np.float32))
         points = self._vectors(rows)
         points -= self._centre
         points *= self.scale
         return np.clip(points, -_FAR, _FAR, out=points).astype(np.float32)
 
     def are_int8(self, rows: Rows) -> bool:
-        return self._pixels and rows.dtype == np.uint8
+        return self._int8 and rows.dtype == np.uint8
 
     def _vectors(self, rows: Rows) -> np.ndarray:
         vectors = rows.astype(np.float64)
@@ -120,9 +126,10 @@ class ProductScreen:
         features = chunks[0].shape[1]
         self._sum_error = (min(features, _SLAB) + features // _SLAB + 16) * _ROUNDING
         self._chunks = []
+        tile = _TILE if axes is not None else int(np.clip(2**23 // features, 128, _TILE))
         self._worst_error = self._worst_ratio = 0.0
         for chunk in chunks:
-            encoded = _Codes(*encode_tiles(self._encode, chunk, len(chunks[0]), _TILE))
+            encoded = _Codes(*encode_tiles(self._encode, chunk, len(chunks[0]), tile))
             self._chunks.append(encoded.operands())
             ratios = encoded.errors / np.maximum(encoded.lengths, _TINY)
             self._worst_error = max(self._worst_error, encoded.errors.max())
@@ -152,7 +159,7 @@ class ProductScreen:
             slabs = (points[:, s] @ self._axes[s] for s in _slabs(points.shape[1]))
             points = codes = functools.reduce(np.add, slabs)
             errors += self._sum_error * np.sqrt(self._axes.shape[1]) * lengths
-        elif self._int8 and self._points.are_int8(rows):
+        elif self._points.are_int8(rows):
             codes = points.astype(np.int8)
         elif self._int8:
             steps = np.maximum(np.abs(points).max(axis=1), _TINY) / 127
