@@ -33,7 +33,7 @@ def print_header(packages: Sequence[str], columns: Sequence[str]) -> None:
 
 
 def print_row(*cells: str | float) -> None:
-    texts = (f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in cells)
+    texts = (f"{float(f'{cell:.3g}'):g}" if isinstance(cell, float) else str(cell) for cell in cells)
     print(f"| {' | '.join(texts)} |", flush=True)
 
 

@@ -1,4 +1,4 @@
-"""The top-level configs. They import nothing slow, so `--help` and typos answer at once."""
+"""The top-level configs, apart from the experiments so that `--help` and typos answer quickly."""
 
 import dataclasses
 
