@@ -33,8 +33,12 @@ def print_header(packages: Sequence[str], columns: Sequence[str]) -> None:
 
 
 def print_row(*cells: str | float) -> None:
-    texts = (f"{float(f'{cell:.3g}'):g}" if isinstance(cell, float) else str(cell) for cell in cells)
+    texts = (_three_digits(cell) if isinstance(cell, float) else str(cell) for cell in cells)
     print(f"| {' | '.join(texts)} |", flush=True)
+
+
+def _three_digits(value: float) -> str:
+    return str(float(f"{value:.3g}")).removesuffix(".0")
 
 
 def verdict(ratio: float, target: float | None) -> tuple[str, str]:
