@@ -67,9 +67,13 @@ def decode(file: str | bytes, shape: Shape) -> tuple[UInt8[np.ndarray, "h w c"],
 def conform(pixels: Shaped[np.ndarray, "h w c"], shape: Shape) -> Shaped[np.ndarray, "h w c"]:
     """An image that came as an array, given the treatment that `decode` gives a file."""
     if pixels.dtype == np.uint8:
-        return _pixels(Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels), shape)
+        return _pixels(to_pillow(pixels), shape)
     planes = (Image.fromarray(plane.astype(np.float32)) for plane in np.moveaxis(pixels, -1, 0))
     return np.stack([np.asarray(_resize(plane, shape)) for plane in planes], axis=-1)
+
+
+def to_pillow(pixels: UInt8[np.ndarray, "h w c"]) -> Image.Image:
+    return Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
 
 
 def _open(content: bytes) -> Image.Image:

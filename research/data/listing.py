@@ -1,6 +1,7 @@
 """What every source reader returns: the examples, before any is decoded."""
 
 import dataclasses
+import functools
 import re
 from collections.abc import Mapping, Sequence
 from typing import Protocol, Self
@@ -22,6 +23,7 @@ def words(name: str) -> list[str]:
     return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
 
 
+@functools.lru_cache(1024)  # A table asks about the same few names on every row.
 def split_named(name: str) -> str | None:
     """The one split that a name like `Valid`, `seg_test` or `trainset2` mentions."""
     stems = (re.sub(r"(set|data|images|labels)?\d*$", "", word) for word in words(name))

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 
 import numpy as np
 from jaxtyping import UInt8
-from PIL import Image
+
+from research.data.images import to_pillow
 
 _LARGEST_SIDE = 96
 
@@ -21,20 +22,16 @@ def _thumbnail(pixels: np.ndarray) -> np.ndarray:
     if pixels.dtype != np.uint8:  # The scale is unknown, so stretch it to what the image holds.
         low, high = float(pixels.min()), float(pixels.max())
         pixels = np.rint((pixels.astype(float) - low) * 255 / (high - low or 1)).astype(np.uint8)
-    image = _image(pixels)
+    image = to_pillow(pixels)
     image.thumbnail((_LARGEST_SIDE, _LARGEST_SIDE))
     return np.atleast_3d(np.asarray(image))
 
 
 def png_uri(pixels: UInt8[np.ndarray, "height width channels"]) -> str:
     file = io.BytesIO()
-    _image(pixels).save(file, "PNG")
+    to_pillow(pixels).save(file, "PNG")
     return data_uri(file.getvalue(), "image/png")
 
 
 def data_uri(content: bytes, media_type: str) -> str:
     return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
-
-
-def _image(pixels: np.ndarray) -> Image.Image:
-    return Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)

@@ -55,7 +55,8 @@ def _read_folder(folder: Path, config: DataConfig) -> Listing:
     archives = [name for name in names if name.lower().endswith(".npz")]
     if len(archives) == 1 and not subfolders:
         return _read_file(folder / archives[0], config)
-    if len(subfolders) == 1 and not any(map(files.holds_images, (folder, folder / subfolders[0]))):
+    one_subfolder = len(subfolders) == 1 and not any(map(files.is_image, names))
+    if one_subfolder and not files.holds_images(folder / subfolders[0]):
         return _read_folder(folder / subfolders[0], config)  # The wrapper that unzipping leaves.
     _refuse(config, "file_column", "label_column", "split_column")
     return folders.read(folder, config)

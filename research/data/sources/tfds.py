@@ -1,5 +1,6 @@
 """A TensorFlow Datasets set. Only preparing one needs TensorFlow; reading it does not."""
 
+import collections
 import contextlib
 import dataclasses
 import importlib.util
@@ -63,8 +64,8 @@ def read(name: str, config: DataConfig) -> Listing:
     if isinstance(info.features[label], tfds.features.ClassLabel):
         class_names = [labels.clean(name) for name in info.features[label].names]
         # Some sets give two classes one name, as ImageNet's cranes.
-        repeated = {name for name in class_names if class_names.count(name) > 1}
-        class_names = [f"{c} ({i})" if c in repeated else c for i, c in enumerate(class_names)]
+        uses = collections.Counter(class_names)
+        class_names = [f"{c} ({i})" if uses[c] > 1 else c for i, c in enumerate(class_names)]
         column = np.array([class_names[n] if n >= 0 else "" for n in values.tolist()], object)
     else:
         column = labels.interpret(labels.as_texts(values), config)
