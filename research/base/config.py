@@ -7,15 +7,22 @@ import numbers
 import os
 import types
 import typing
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 from research.base.errors import UserError, check_choice, suggestion
 
 
-def option(default: Any, doc: str, **bounds: float) -> Any:
-    """A config field. A number may be bounded by `least`, `above` and `below`."""
-    return dataclasses.field(default=default, metadata={"doc": doc, **bounds})
+Keys = dict[str, tuple[dataclasses.Field, Any]]  # Each name's field and type.
+
+
+def option(default: Any, doc: str, **rules: float) -> Any:
+    """A config field.
+
+    A number may be bounded by `least`, `most`, `above` and `below`. A `distinct` tuple drops its
+    repeats. A `first` key decides which other keys its section has.
+    """
+    return dataclasses.field(default=default, metadata={"doc": doc, **rules})
 
 
 class UnknownKeyError(UserError, AttributeError):
@@ -33,35 +40,67 @@ class Section:
     __dataclass_fields__: ClassVar[dict[str, Any]]
 
     def __new__(cls, *_: Any, **values: Any) -> Self:
-        for name in values:
-            _field(cls, name)
-        return super().__new__(cls)
+        section = super().__new__(cls)
+        for name in values if "__dataclass_fields__" in dir(cls) else ():
+            section._key(name)
+        return section
 
     def __setattr__(self, name: str, value: Any) -> None:
-        field, kind = _field(type(self), name)
+        field, kind = self._key(name)
         super().__setattr__(name, _convert(value, kind, self.prefix + name, field))
 
     if not typing.TYPE_CHECKING:  # A type checker would take this to allow any name.
 
         def __getattr__(self, name: str) -> Any:
-            _field(type(self), name)
+            if not name.startswith("_"):
+                self._key(name)
             raise AttributeError(name)
+
+    def _keys(self) -> Keys:
+        return keys_of(type(self))
+
+    def _key(self, name: str) -> tuple[dataclasses.Field, Any]:
+        if name not in (keys := self._keys()):
+            key, known = self.prefix + name, [self.prefix + known for known in keys]
+            raise UnknownKeyError(f"Unknown config key {key!r}. {suggestion(key, known)}")
+        return keys[name]
 
 
 class Setting(NamedTuple):
     key: str
     value: Any
     doc: str
+    first: bool
 
 
 def settings(config: Section, prefix: str = "") -> Iterator[Setting]:
     """Every leaf of the config, under its dotted key."""
-    for field in dataclasses.fields(config):
-        value = getattr(config, field.name)
+    for name, (field, _) in config._keys().items():
+        value, rules = getattr(config, name), field.metadata
         if isinstance(value, Section):
-            yield from settings(value, f"{prefix}{field.name}.")
+            yield from settings(value, f"{prefix}{name}.")
         else:
-            yield Setting(prefix + field.name, value, field.metadata.get("doc", ""))
+            yield Setting(prefix + name, value, rules.get("doc", ""), "first" in rules)
+
+
+def as_dict(config: Section) -> dict[str, Any]:
+    """The config as JSON holds it. A function or module is given by its name."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, Section):
+            return as_dict(value)
+        return as_flag_text(value) if callable(value) else value
+
+    return {name: plain(getattr(config, name)) for name in config._keys()}
+
+
+def from_dict(config: Section, values: Mapping[str, Any]) -> None:
+    """Undoes `as_dict`, except for functions and modules."""
+    for name, value in values.items():
+        if isinstance(value, Mapping):
+            from_dict(getattr(config, name), value)
+        elif config._key(name)[1] != Callable | None:
+            setattr(config, name, value)
 
 
 def override(config: Section, key: str, value: Any) -> None:
@@ -70,21 +109,18 @@ def override(config: Section, key: str, value: Any) -> None:
 
 
 def as_flag_text(value: Any) -> str:
+    if isinstance(value, functools.partial):
+        given = (*map(repr, value.args), *(f"{k}={v!r}" for k, v in value.keywords.items()))
+        return f"{as_flag_text(value.func)}({', '.join(given)})"
+    if callable(value):
+        return getattr(value, "__name__", type(value).__name__)
     return ",".join(map(str, value)) if isinstance(value, tuple | list) else str(value)
 
 
 @functools.cache
-def _fields(section: Any) -> dict[str, tuple[dataclasses.Field, Any]]:
+def keys_of(section: Any) -> Keys:
     kinds = typing.get_type_hints(section)
     return {field.name: (field, kinds[field.name]) for field in dataclasses.fields(section)}
-
-
-def _field(section: type[Section], name: str) -> tuple[dataclasses.Field, Any]:
-    fields = _fields(typing.cast(Any, section))
-    if name not in fields:
-        key, keys = section.prefix + name, [section.prefix + known for known in fields]
-        raise UnknownKeyError(f"Unknown config key {key!r}. {suggestion(key, keys)}")
-    return fields[name]
 
 
 def _convert(value: Any, kind: Any, key: str, field: dataclasses.Field) -> Any:
@@ -93,16 +129,22 @@ def _convert(value: Any, kind: Any, key: str, field: dataclasses.Field) -> Any:
         unset = value is None or (isinstance(value, str) and value in ("None", ""))
         return None if unset else _convert(value, arguments[0], key, field)
     if origin is tuple:
-        items = tuple(dict.fromkeys(_convert(v, arguments[0], key, field) for v in _items(value)))
+        items = tuple(_convert(item, arguments[0], key, field) for item in _items(value))
         if not items:
             raise UserError(f"{key} needs at least one value.")
-        return items
+        return tuple(dict.fromkeys(items)) if "distinct" in field.metadata else items
     if origin is Literal:
         value = value.lower() if isinstance(value, str) else value
         check_choice(key, value, arguments)
+    elif kind is bool:
+        if str(value).lower() not in ("true", "false", "1", "0"):
+            raise UserError(f"{key} must be true or false, not {value!r}.")
+        value = str(value).lower() in ("true", "1")
+    elif kind is Callable and not callable(value):
+        raise UserError(f"{key} takes Python code, not {value!r}. Set it in a config file.")
     elif kind in (int, float):
         value = _number(value, kind, key, field)
-    elif kind is str and isinstance(value, os.PathLike | numbers.Integral):
+    elif kind is str and isinstance(value, os.PathLike | numbers.Real):
         value = str(value)
     elif not isinstance(value, kind):
         raise UserError(f"{key} must be a {kind.__name__}, not {value!r}.")
@@ -129,6 +171,7 @@ def _number(value: Any, kind: type, key: str, field: dataclasses.Field) -> float
     bounds = field.metadata
     for name, words, holds in (
         ("least", "at least", number >= bounds.get("least", -math.inf)),
+        ("most", "at most", number <= bounds.get("most", math.inf)),
         ("above", "above", number > bounds.get("above", -math.inf)),
         ("below", "below", number < bounds.get("below", math.inf)),
     ):

@@ -1,4 +1,4 @@
-"""The one exception for users' mistakes, and help in wording it."""
+"""The exceptions that end a command without a traceback, and help in wording them."""
 
 import difflib
 from collections.abc import Iterable, Sequence
@@ -6,6 +6,14 @@ from collections.abc import Iterable, Sequence
 
 class UserError(ValueError):
     """A mistake in what the user gave. The message names the cause and the cure."""
+
+
+class Stopped(BaseException):
+    """A signal was answered in good order."""
+
+    def __init__(self, message: str, signal: int) -> None:
+        super().__init__(message)
+        self.exit_status = 128 + signal
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from absl import flags
 
 from research.base.config import Section, as_flag_text, override, settings
-from research.base.errors import UserError, suggestion
+from research.base.errors import Stopped, UserError, suggestion
 from research.base.progress import say
 
 
@@ -21,6 +21,9 @@ def run_command(command: Callable[[list[str]], None]) -> None:
     except (UserError, OSError) as error:
         say(f"error: {error}")
         sys.exit(1)
+    except Stopped as stop:
+        say(str(stop))
+        sys.exit(stop.exit_status)
     except KeyboardInterrupt:
         say("Interrupted.")
         sys.exit(130)
@@ -51,14 +54,25 @@ def parse(values: flags.FlagValues, argv: Sequence[str], known_only: bool = Fals
 
 def parse_overrides(values: flags.FlagValues, argv: Sequence[str], config: Section) -> list[str]:
     """As `parse`, and applies each `--config.KEY=VALUE` to the config."""
+    for setting in list(settings(config)):
+        if setting.first:
+            alone = flags.FlagValues()
+            holder = flags.DEFINE_string(f"config.{setting.key}", None, setting.doc, alone)
+            parse(alone, argv, known_only=True)
+            if holder.value is not None:
+                override(config, setting.key, holder.value)
     holders = {
         setting.key: flags.DEFINE_string(f"config.{setting.key}", None, setting.doc, values)
         for setting in settings(config)
     }
     arguments = parse(values, argv)
-    for key, holder in holders.items():
-        if holder.value is not None:
-            override(config, key, holder.value)
+    given = {key: holder.value for key, holder in holders.items() if holder.value is not None}
+    for key, value in given.items():
+        override(config, key, value)
+    now = {setting.key: setting.value for setting in settings(config)}
+    for key, value in given.items():
+        if now[key] is None and value not in ("None", ""):
+            raise UserError(f"--config.{key} is undone by another flag. Give only one of them.")
     return arguments
 
 

@@ -28,19 +28,23 @@ def progress(title: str, total: int) -> Iterator[Callable[[int], None]]:
     start = last_line = time.monotonic()
     done = 0
 
-    def log(count: int) -> None:
+    def advance(count: int) -> None:
         nonlocal done, last_line
         done += count
-        if done < total and time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
+        if bar:
+            bar.advance(task, count)
+        elif done < total and time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
             last_line = time.monotonic()
             say(f"{title}: {done:,} of {total:,}")
 
-    if sys.stderr.isatty():
-        label = TextColumn("{task.description}", markup=False)
-        parts = label, BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
-        with Progress(*parts, console=Console(stderr=True), transient=True) as bar:
+    with _bar() if sys.stderr.isatty() else contextlib.nullcontext() as bar:
+        if bar:
             task = bar.add_task(title, total=total)
-            yield lambda count: bar.advance(task, count)
-    else:
-        yield log
-    say(f"{title}: {total:,} in {time.monotonic() - start:.1f} s")
+        yield advance
+    say(f"{title}: {done:,} in {time.monotonic() - start:.1f} s")
+
+
+def _bar() -> Progress:
+    label = TextColumn("{task.description}", markup=False)
+    parts = label, BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
+    return Progress(*parts, console=Console(stderr=True), transient=True)

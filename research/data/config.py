@@ -28,7 +28,7 @@ class DataConfig(Section):
     test_fraction: float = option(
         0.2, "The share cut for the test if the source has none.", above=0, below=1
     )
-    classes: tuple[str, ...] | None = option(None, "Keep only these classes.")
+    classes: tuple[str, ...] | None = option(None, "Keep only these classes.", distinct=True)
     positive_class: str | None = option(None, "Set this class against all the others.")
     target: Literal["auto", "class", "number"] = option(
         "auto", "`class` or `number` (regression). `auto` takes fractions for numbers."

@@ -1,7 +1,6 @@
 """A source as an experiment sees it: labelled splits, with one class map."""
 
 import dataclasses
-import math
 from collections.abc import Iterator
 from typing import Any, Self
 
@@ -15,7 +14,7 @@ from research.data.config import DataConfig
 from research.data.decoding import Decoded, decode_all
 from research.data.listing import TEST, TRAIN, VALIDATION, Listing
 from research.data.sources import read_source
-from research.data.stores import MemoryStore, Store
+from research.data.stores import MemoryStore, Originals, Store, rows_at_once
 
 # Each use of data.seed draws from its own stream.
 _TEST_CUT, _VALIDATION_CUT, _FOLDS, _LIMITS = range(4)
@@ -46,6 +45,10 @@ class Split:
     def batches(self, size: int) -> Iterator[np.ndarray]:
         return self.store.batches(self.rows, size)
 
+    def spread(self, most: int) -> Self:
+        """At most this many examples, evenly spaced."""
+        return self.take(np.linspace(0, len(self) - 1, min(most, len(self))).round().astype(int))
+
     def load(self) -> np.ndarray:
         return next(self.batches(len(self)))
 
@@ -65,11 +68,24 @@ class Dataset:
     validation: Split | None  # The source's own.
     test: Split
     class_names: tuple[str, ...]  # Empty for regression.
+    resized_from: Originals | None  # By the store's rows. None if it holds every image whole.
+
+    def hold_out(self) -> tuple[Split, Split]:
+        """What to fit on and what to validate on: the source's own split, or else a cut."""
+        if self.validation is not None:
+            return self.train, self.validation
+        held_out = self.validation_mask()
+        return self.train.take(~held_out), self.train.take(held_out)
 
     def validation_mask(self) -> np.ndarray:
         """Which training examples to validate on, when the source has no validation split."""
         fraction, seed = self.config.validation_fraction, self.config.seed
         return _cut(self.train, VALIDATION, fraction, (seed, _VALIDATION_CUT))
+
+    def seen(self) -> np.ndarray:
+        """The digests of what a run learns from or chooses by."""
+        splits = (split for split in (self.train, self.validation) if split is not None)
+        return np.concatenate([split.digests for split in splits])
 
     def folds(self, count: int) -> np.ndarray:
         """Each training example's fold."""
@@ -88,8 +104,7 @@ class Dataset:
         store = self.train.store
         if isinstance(store, MemoryStore):
             return len(store.array)
-        # A search holds a batch of queries, a batch of rows, and codes made from them.
-        return max(1, int(self.config.memory_gb * 1e9 / 4 / math.prod(store.shape)))
+        return rows_at_once(store.shape, self.config.memory_gb)
 
     def describe(self) -> dict[str, Any]:
         """What a run folder records about its data."""
@@ -99,7 +114,11 @@ class Dataset:
         resize = "bicubic by the shorter side, then a centre crop" if len(shape) == 3 else None
         return {
             "class_names": list(self.class_names),
-            "preprocessing": {"shape": shape, "resize": resize},
+            "preprocessing": {
+                "shape": shape,
+                "dtype": str(self.train.store.dtype),
+                "resize": resize,
+            },
             "counts": {name: len(split) for name, split in present.items()},
             "fingerprint": {name: split.fingerprint() for name, split in present.items()},
         }
@@ -133,9 +152,7 @@ def load_dataset(config: DataConfig) -> Dataset:
         kept = _within_limits(examples.splits, targets, config)
         examples, targets = examples.take(kept), targets[kept]
     decoded = decode_all(examples, config)
-    if decoded.faults:
-        lines = [f"\n  {examples.names[row]}: {why}" for row, why in decoded.faults.items()]
-        raise UserError(f"Repair or remove what cannot be read in {config.source}:{''.join(lines)}")
+    decoded.check(examples, config.source)
 
     everything, where = Split.of(examples, decoded, targets), examples.splits.copy()
     if not has_test:
@@ -155,7 +172,8 @@ def load_dataset(config: DataConfig) -> Dataset:
     _warn_of_leaks(train, {VALIDATION: validation, TEST: test})
     if {o.mode[0] for o in decoded.originals} == {"I"} and next(train.batches(256)).max() < 32:
         say("These 16-bit images are nearly black at 8 bits. Stretch them, or give them as .npz.")
-    return Dataset(config, train, validation if len(validation) else None, test, class_names)
+    own_validation = validation if len(validation) else None
+    return Dataset(config, train, own_validation, test, class_names, decoded.resized_from)
 
 
 def _warn_of_leaks(train: Split, others: dict[str, Split]) -> None:

@@ -19,7 +19,7 @@ from research.data.cache import Arrays, cached
 from research.data.config import DataConfig
 from research.data.images import Original, Shape, UnreadableError
 from research.data.listing import TRAIN, EncodedImages, Listing
-from research.data.stores import MemoryStore, Store, StreamedStore
+from research.data.stores import MemoryStore, Originals, Store, StreamedStore
 
 # Without data.image_size, images keep the size that most of them have, up to the first of
 # these. Otherwise they get the second.
@@ -37,25 +37,41 @@ class Decoded:
     digests: np.ndarray  # Equal for examples that are equal as the model sees them.
     originals: Sequence[Original]  # Empty for feature vectors.
     faults: dict[int, str]  # Why each unreadable row is.
+    resized_from: Originals | None  # None if the store holds every image whole.
+
+    def check(self, examples: Listing, source: str) -> None:
+        if self.faults:
+            lines = [f"\n  {examples.names[row]}: {why}" for row, why in self.faults.items()]
+            raise UserError(f"Repair or remove what cannot be read in {source}:{''.join(lines)}")
 
 
-def decode_all(examples: Listing, config: DataConfig) -> Decoded:
+def decode_all(examples: Listing, config: DataConfig, shape: Shape | None = None) -> Decoded:
+    """Without a `shape`, the training images and the config decide it."""
     if isinstance(examples.inputs, np.ndarray):
-        return _from_array(examples.inputs, examples, config)
+        return _from_array(examples.inputs, examples, config, shape)
     files = examples.inputs
     recipe = Path(__file__).read_text("utf-8"), Path(images.__file__).read_text("utf-8")
     training = xxhash.xxh3_64_hexdigest((examples.splits == TRAIN).tobytes())
-    settings = PIL.__version__, config.image_size, config.memory_gb, training
+    settings = PIL.__version__, config.image_size, config.memory_gb, training, shape
     # The stamp is taken before the files are read, so an edit in between is noticed next time.
     survey = cached(
         f"{recipe}{settings}{files.stamp(examples.numbers)}",
-        lambda: _decode_files(files, examples, config),
+        lambda: (
+            _decode_pass(files, examples.numbers, shape, config)
+            if shape
+            else _decode_files(files, examples, config)
+        ),
         worth_keeping=lambda survey: not survey["faults"],
     )
-    store: Store = StreamedStore(files, examples.numbers, examples.names, _shape(survey))
-    if "pixels" in survey:
-        store = MemoryStore(survey["pixels"])
-    return Decoded(store, survey["digests"], _originals(survey), dict(survey["faults"]))
+    whole, shape = (
+        Originals(files, examples.numbers, examples.names, survey["sizes"]),
+        _shape(survey),
+    )
+    store = MemoryStore(survey["pixels"]) if "pixels" in survey else StreamedStore(whole, shape)
+    resized_from = whole if np.any(whole.sizes != shape[:2]) else None
+    return Decoded(
+        store, survey["digests"], _originals(survey), dict(survey["faults"]), resized_from
+    )
 
 
 def _choose_shape(originals: Sequence[Original], config: DataConfig) -> Shape:
@@ -140,23 +156,28 @@ def _originals(survey: Arrays) -> list[Original]:
     return list(map(Original, *survey["sizes"].T.tolist(), survey["modes"].tolist()))
 
 
-def _from_array(inputs: np.ndarray, examples: Listing, config: DataConfig) -> Decoded:
+def _from_array(
+    inputs: np.ndarray, examples: Listing, config: DataConfig, shape: Shape | None
+) -> Decoded:
     array = inputs if len(examples) == len(inputs) else inputs[examples.numbers]
     faults = {}
     if array.dtype.kind == "f":
         for row in np.flatnonzero(~np.isfinite(array).reshape(len(array), -1).all(axis=1)).tolist():
             faults[row] = "{} row {} holds NaN or infinity".format(*examples.names[row].split("/"))
 
-    originals = []
+    originals, resized_from = [], None
     if array.ndim == 4:
         height, width, channels = array.shape[1:]
         originals = [Original(height, width, ("L", "LA", "RGB", "RGBA")[channels - 1])] * len(array)
         size = config.image_size
-        shape = Shape(size or height, size or width, 1 if channels < 3 else 3)
+        shape = shape or Shape(size or height, size or width, 1 if channels < 3 else 3)
+        if shape[:2] != (height, width):
+            sizes = np.tile([height, width], (len(array), 1))
+            resized_from = Originals(inputs, examples.numbers, examples.names, sizes)
         if shape != array.shape[1:]:
             array = np.stack([images.conform(image, shape) for image in array])
     elif config.image_size is not None:
         raise UserError("These examples are feature vectors, so data.image_size does not apply.")
     rows = np.ascontiguousarray(array).reshape(len(array), -1)
     digests = np.array([xxhash.xxh3_128_digest(row.data) for row in rows], "S16")
-    return Decoded(MemoryStore(array), digests, originals, faults)
+    return Decoded(MemoryStore(array), digests, originals, faults, resized_from)

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import math
 import re
 import warnings
 from typing import NamedTuple
@@ -44,17 +45,25 @@ class Original(NamedTuple):
         return self.mode in _GREY_MODES
 
 
+Box = tuple[float, float, float, float]  # Left, top, right and bottom, as shares of the image.
+
+
 class UnreadableError(Exception):
     """The message says why."""
 
 
-def decode(file: str | bytes, shape: Shape) -> tuple[UInt8[np.ndarray, "h w c"], Original]:
-    """The pixels of a path or a file's content, resized by the shorter side and centre-cropped."""
+def decode(
+    file: str | bytes | Image.Image, shape: Shape, box: Box | None = None
+) -> tuple[UInt8[np.ndarray, "h w c"], Original]:
+    """The pixels of a path, a file's content or an open image.
+
+    The part in `box` is resized to the shape. Without one, that is the largest central part.
+    """
     try:
         if isinstance(file, str):
             with open(file, "rb", buffering=0) as handle:
                 file = handle.read()
-        return _decode(_open(file), shape)
+        return _decode(_open(file) if isinstance(file, bytes) else file.copy(), shape, box)
     except UnidentifiedImageError:
         reason = "not a JPEG, PNG or other known image format" if file else "the file is empty"
         raise UnreadableError(reason) from None
@@ -64,12 +73,14 @@ def decode(file: str | bytes, shape: Shape) -> tuple[UInt8[np.ndarray, "h w c"],
         raise UnreadableError(getattr(error, "strerror", None) or str(error)) from None
 
 
-def conform(pixels: Shaped[np.ndarray, "h w c"], shape: Shape) -> Shaped[np.ndarray, "h w c"]:
+def conform(
+    pixels: Shaped[np.ndarray, "h w c"], shape: Shape, box: Box | None = None
+) -> Shaped[np.ndarray, "h w c"]:
     """An image that came as an array, given the treatment that `decode` gives a file."""
     if pixels.dtype == np.uint8:
-        return _pixels(to_pillow(pixels), shape)
+        return _pixels(to_pillow(pixels), shape, box)
     planes = (Image.fromarray(plane.astype(np.float32)) for plane in np.moveaxis(pixels, -1, 0))
-    return np.stack([np.asarray(_resize(plane, shape)) for plane in planes], axis=-1)
+    return np.stack([np.asarray(_resize(plane, shape, box)) for plane in planes], axis=-1)
 
 
 def to_pillow(pixels: UInt8[np.ndarray, "h w c"]) -> Image.Image:
@@ -86,29 +97,30 @@ def _open(content: bytes) -> Image.Image:
     return Image.open(io.BytesIO(content), formats=_FORMATS)
 
 
-def _decode(image: Image.Image, shape: Shape) -> tuple[np.ndarray, Original]:
+def _decode(image: Image.Image, shape: Shape, box: Box | None) -> tuple[np.ndarray, Original]:
     (width, height), mode = image.size, image.mode
     if width * height > MAX_PIXELS:
         raise ValueError(f"{width} x {height} is over the limit of {MAX_PIXELS:,} pixels")
     # A JPEG decodes at 1/2, 1/4 or 1/8 scale for much less work. Stopping at twice the size
     # wanted leaves the final filter to decide how the picture looks.
-    enough = 2 * max(shape.height, shape.width)
+    share = min(box[2] - box[0], box[3] - box[1]) if box else 1
+    enough = math.ceil(2 * max(shape.height, shape.width) / share)
     if min(width, height) >= 2 * enough:
         image.draft(None, (enough, enough))
     image.load()  # This turns a TIFF upright, and finds a PNG's EXIF.
     if image.info and (turn := image.getexif().get(_ORIENTATION, 1)) != 1:
         image = ImageOps.exif_transpose(image)
         height, width = (width, height) if turn in (5, 6, 7, 8) else (height, width)
-    return _pixels(image, shape), Original(height, width, mode)
+    return _pixels(image, shape, box), Original(height, width, mode)
 
 
-def _pixels(image: Image.Image, shape: Shape) -> np.ndarray:
+def _pixels(image: Image.Image, shape: Shape, box: Box | None) -> np.ndarray:
     if image.mode[0] in "IF":
         image = _to_8_bits(image)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     mode = "L" if shape.channels == 1 else "RGB"
-    image = _resize(image if image.mode == mode else image.convert(mode), shape)
+    image = _resize(image if image.mode == mode else image.convert(mode), shape, box)
     return np.frombuffer(image.tobytes(), np.uint8).reshape(shape)
 
 
@@ -123,6 +135,9 @@ def _to_8_bits(image: Image.Image) -> Image.Image:
     return Image.fromarray(grey)
 
 
-def _resize(image: Image.Image, shape: Shape) -> Image.Image:
+def _resize(image: Image.Image, shape: Shape, box: Box | None) -> Image.Image:
     size = shape.width, shape.height
+    if box:
+        corners = np.clip(box, 0, 1) * np.tile(image.size, 2)
+        return image.resize(size, Image.Resampling.BICUBIC, tuple(corners))
     return image if image.size == size else ImageOps.fit(image, size, Image.Resampling.BICUBIC)

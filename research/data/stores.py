@@ -1,6 +1,8 @@
 """Decoded examples behind one interface, whether they are in memory or streamed."""
 
 import dataclasses
+import functools
+import math
 from collections.abc import Iterator
 from typing import Protocol
 
@@ -8,7 +10,7 @@ import numpy as np
 
 from research.base.errors import UserError
 from research.base.parallel import core_count, share_freed_memory
-from research.data.images import Shape, UnreadableError, decode
+from research.data.images import Box, Shape, UnreadableError, conform, decode
 from research.data.listing import EncodedImages
 
 
@@ -17,8 +19,16 @@ class Store(Protocol):
     def shape(self) -> tuple[int, ...]:
         """Of one example: (height, width, channels), or (features,)."""
 
+    @property
+    def dtype(self) -> np.dtype: ...
+
     def batches(self, rows: np.ndarray, size: int) -> Iterator[np.ndarray]:
         """These rows in this order. The last batch may be short."""
+
+
+def rows_at_once(shape: tuple[int, ...], memory_gb: float) -> int:
+    """A streamed search holds a batch of queries, a batch of rows, and codes made from them."""
+    return max(1, int(memory_gb * 1e9 / 4 / math.prod(shape)))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,6 +39,10 @@ class MemoryStore:
     def shape(self) -> tuple[int, ...]:
         return self.array.shape[1:]
 
+    @property
+    def dtype(self) -> np.dtype:
+        return self.array.dtype
+
     def batches(self, rows: np.ndarray, size: int) -> Iterator[np.ndarray]:
         for start in range(0, len(rows), size):
             batch = rows[start : start + size]
@@ -37,13 +51,31 @@ class MemoryStore:
 
 
 @dataclasses.dataclass(frozen=True)
+class Originals:
+    """The images as the source holds them, before any resizing."""
+
+    images: EncodedImages | np.ndarray
+    numbers: np.ndarray
+    names: np.ndarray
+    sizes: np.ndarray  # Each row's height and width.
+
+    def read(self, row: int, shape: Shape, box: Box | None = None) -> np.ndarray:
+        image = self.images[self.numbers[row]]
+        if isinstance(image, np.ndarray):
+            return conform(image, shape, box)
+        try:
+            return decode(image, shape, box)[0]
+        except UnreadableError as error:
+            raise UserError(f"{self.names[row]} can no longer be read: {error}.") from None
+
+
+@dataclasses.dataclass(frozen=True)
 class StreamedStore:
     """Decodes on demand through Grain, a few images ahead of the batch being filled."""
 
-    images: EncodedImages
-    numbers: np.ndarray
-    names: np.ndarray
+    originals: Originals
     shape: Shape
+    dtype: np.dtype = np.dtype(np.uint8)  # noqa: RUF009
 
     def batches(self, rows: np.ndarray, size: int) -> Iterator[np.ndarray]:
         import grain  # Slow to import, and most data fits in memory.
@@ -52,14 +84,9 @@ class StreamedStore:
         threads = min(core_count(), 16)
         # Handing over images one by one would cost more than decoding small ones.
         handful = int(np.clip(2**18 // np.prod(self.shape), 1, 64))
-        decoded = grain.MapDataset.source(rows).map(self._decode).batch(handful, batch_fn=list)
+        read = functools.partial(self.originals.read, shape=self.shape)
+        decoded = grain.MapDataset.source(rows).map(read).batch(handful, batch_fn=list)
         options = grain.ReadOptions(num_threads=threads, prefetch_buffer_size=2 * threads)
         stream = (image for images in decoded.to_iter_dataset(options) for image in images)
         for start in range(0, len(rows), size):
-            yield np.fromiter(stream, (np.uint8, self.shape), min(size, len(rows) - start))
-
-    def _decode(self, row: int) -> np.ndarray:
-        try:
-            return decode(self.images[self.numbers[row]], self.shape)[0]
-        except UnreadableError as error:
-            raise UserError(f"{self.names[row]} can no longer be read: {error}.") from None
+            yield np.fromiter(stream, (self.dtype, self.shape), min(size, len(rows) - start))

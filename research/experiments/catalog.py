@@ -1,13 +1,12 @@
 """Finding and loading config files."""
 
 import ast
-import runpy
-import traceback
 from pathlib import Path
 
 from research.base.errors import UserError, suggestion
 from research.base.paths import PACKAGE
-from research.experiments.configs import KNNExperiment
+from research.experiments.configs import KNNExperiment, TrainExperiment
+from research.runs.own_code import Sources, run_config_file
 
 
 def shipped_configs() -> dict[str, Path]:
@@ -35,15 +34,11 @@ def find_config(name: str) -> Path:
     )
 
 
-def load_config(path: Path) -> KNNExperiment:
-    try:
-        get_config = runpy.run_path(str(path)).get("get_config")
-        config = get_config() if callable(get_config) else None
-    except Exception as error:  # The file is the user's, so its faults are theirs to see briefly.
-        frames = traceback.extract_tb(error.__traceback__)
-        lines = [f" line {frame.lineno}" for frame in frames if frame.filename == str(path)]
-        kind = "" if isinstance(error, UserError) else f"{type(error).__name__}: "
-        raise UserError(f"{path}{''.join(lines[-1:])}: {kind}{error}") from None
-    if not isinstance(config, KNNExperiment):
-        raise UserError(f"{path} must define get_config(), which returns a KNNExperiment.")
-    return config
+def load_config(path: Path) -> tuple[KNNExperiment | TrainExperiment, Sources]:
+    """The config, and the user's files that were run to make it."""
+    config, sources = run_config_file(path)
+    if not isinstance(config, KNNExperiment | TrainExperiment):
+        raise UserError(
+            f"{path} must define get_config(), which returns a KNNExperiment or a TrainExperiment."
+        )
+    return config, sources

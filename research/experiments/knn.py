@@ -30,16 +30,15 @@ class Validation(NamedTuple):
     rounds: list[tuple[Split, Split]]  # Rows to fit on, and queries to score.
 
 
+def dry_run(config: KNNExperiment) -> str:
+    data, validation = _prepare(config)
+    method = f", by validation={validation.method}" if validation else ""
+    return f"k-NN would compare {config.candidates} settings on {len(data.train):,} rows{method}."
+
+
 def run(config: KNNExperiment, destination: Destination) -> RunFolder:
     destination.check()
-    data = load_dataset(config.data)
-    if not data.class_names:
-        raise UserError(
-            "k-NN needs classes, but these labels are numbers with fractions. "
-            "Set data.target=class if they do name classes."
-        )
-    check_k(max(config.k), len(data.train), "training examples")
-    validation = _plan_validation(config, data)
+    data, validation = _prepare(config)
     with destination.claim(make_record("knn", config, data.describe(), _CODE)) as folder:
         if folder.finished:
             say(f"{folder.path} is already finished. Add --fresh to run it again.")
@@ -56,12 +55,27 @@ def run(config: KNNExperiment, destination: Destination) -> RunFolder:
                 "method": validation.method,
             }
         tested = _test(config, data, chosen, folder)
+        train = data.train
+        folder.write_array("rows", len(train), train.batches(min(data.batch_limit, 1024)))
+        folder.write_array("labels", len(train), [train.labels])
+        folder.write_array("seen", len(seen := data.seen()), [seen])
         lines = [{"split": "validation", **score.as_dict()} for score in scores]
         folder.write_metrics([*lines, {"split": "test", **chosen._asdict(), **tested}])
         result = {"chosen": chosen._asdict(), "validation": validated, "test": tested}
         write_report(folder, result)
         folder.write_result(result)
     return folder
+
+
+def _prepare(config: KNNExperiment) -> tuple[Dataset, Validation | None]:
+    data = load_dataset(config.data)
+    if not data.class_names:
+        raise UserError(
+            "k-NN needs classes, but these labels are numbers with fractions. "
+            "Set data.target=class if they do name classes."
+        )
+    check_k(max(config.k), len(data.train), "training examples")
+    return data, _plan_validation(config, data)
 
 
 def _plan_validation(config: KNNExperiment, data: Dataset) -> Validation | None:
@@ -79,11 +93,8 @@ def _plan_validation(config: KNNExperiment, data: Dataset) -> Validation | None:
     if method == "folds":
         folds = data.folds(config.folds)
         rounds = [(train.take(folds != f), train.take(folds == f)) for f in range(config.folds)]
-    elif data.validation is None:
-        held_out = data.validation_mask()
-        rounds = [(train.take(~held_out), train.take(held_out))]
     else:
-        rounds = [(train, data.validation)]
+        rounds = [data.hold_out()]
     fewest = min(len(rows) for rows, _ in rounds)
     check_k(max(config.k), fewest, f"examples left to fit on with validation={method}")
     return Validation(method, rounds)

@@ -10,9 +10,13 @@ from research.knn.votes import TEMPERATURE, Vote
 
 @dataclasses.dataclass
 class KNNConfig(Section):
-    k: tuple[int, ...] = option((5,), "How many neighbours vote. One value or several.", least=1)
-    metric: tuple[Metric, ...] = option(("l2",), "One or more of l1, l2 and cosine.")
-    vote: tuple[Vote, ...] = option(("majority",), "One or more of majority, weighted and softmax.")
+    k: tuple[int, ...] = option(
+        (5,), "How many neighbours vote. One value or several.", least=1, distinct=True
+    )
+    metric: tuple[Metric, ...] = option(("l2",), "One or more of l1, l2 and cosine.", distinct=True)
+    vote: tuple[Vote, ...] = option(
+        ("majority",), "One or more of majority, weighted and softmax.", distinct=True
+    )
     temperature: float = option(TEMPERATURE, "Of the softmax vote.", above=0)
     validation: Literal["auto", "folds", "split", "loo"] = option(
         "auto",

@@ -32,6 +32,14 @@ class RunFolder:
     def findings_path(self) -> Path:
         return self.path / "findings.csv"
 
+    @property
+    def checkpoints_path(self) -> Path:
+        return self.path / "checkpoints"
+
+    @property
+    def code_path(self) -> Path:
+        return self.path / "code"
+
     def read_record(self) -> Record | None:
         """config.json, or None if the folder has none of ours."""
         try:
@@ -56,6 +64,13 @@ class RunFolder:
         """Marks the run as finished, so it comes last."""
         self._write_json("result.json", result)
 
+    def write_cost(self, cost: Mapping[str, Any]) -> None:
+        """What depends on the machine, kept apart so that result.json can be compared."""
+        self._write_json("cost.json", cost)
+
+    def read_cost(self) -> dict[str, Any]:
+        return self._read_json("cost.json")
+
     def read_metrics(self) -> list[dict[str, Any]]:
         return [
             json.loads(line) for line in (self.path / "metrics.jsonl").read_bytes().splitlines()
@@ -63,6 +78,29 @@ class RunFolder:
 
     def write_metrics(self, lines: Iterable[Mapping[str, Any]]) -> None:
         self._write("metrics.jsonl", "".join(json.dumps(line) + "\n" for line in lines))
+
+    def append_metrics(self, line: Mapping[str, Any]) -> None:
+        with (self.path / "metrics.jsonl").open("a") as file:
+            file.write(json.dumps(line) + "\n")
+
+    def read_array(self, name: str) -> np.ndarray:
+        """Mapped, not loaded."""
+        try:
+            return np.load(self.checkpoints_path / f"{name}.npy", mmap_mode="r")
+        except (ValueError, EOFError) as error:
+            raise UserError(f"{name}.npy in {self.checkpoints_path} is damaged: {error}.") from None
+
+    def write_array(self, name: str, count: int, batches: Iterable[np.ndarray]) -> None:
+        """Of `count` rows in all, which need not fit in memory."""
+        self.checkpoints_path.mkdir(exist_ok=True)
+        with atomic_write(self.checkpoints_path / f"{name}.npy") as file:
+            for batch in map(np.ascontiguousarray, batches):
+                if file.tell() == 0:
+                    header = np.lib.format.header_data_from_array_1_0(batch)
+                    np.lib.format.write_array_header_1_0(
+                        file, header | {"shape": (count, *batch.shape[1:])}
+                    )
+                file.write(batch.data)
 
     def read_exhibits(self) -> dict[str, np.ndarray]:
         with np.load(self.path / "exhibits.npz") as archive:
@@ -73,7 +111,7 @@ class RunFolder:
         with atomic_write(self.path / "exhibits.npz") as file:
             np.savez_compressed(file, **arrays)
 
-    def write_predictions(self, rows: Iterable[Sequence[str | float]]) -> None:
+    def write_predictions(self, rows: Iterable[Sequence[Any]]) -> None:
         self._write_csv("predictions.csv", ("example", "label", "prediction", "probability"), rows)
 
     def write_findings(self, rows: Iterable[Sequence[str | int]]) -> None:
@@ -91,7 +129,7 @@ class RunFolder:
 
     def _write_csv(self, name: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
         text = io.StringIO()
-        csv.writer(text).writerows([header, *([_inert(cell) for cell in row] for row in rows)])
+        csv.writer(text).writerows([header, *([inert(cell) for cell in row] for row in rows)])
         self._write(name, text.getvalue())
 
     def _write(self, name: str, text: str) -> None:
@@ -99,7 +137,7 @@ class RunFolder:
             file.write(text.encode(errors="backslashreplace"))  # File names need not be Unicode.
 
 
-def _inert(cell: Any) -> Any:
+def inert(cell: Any) -> Any:
     """An apostrophe before text that a spreadsheet would run as a formula."""
     is_formula = isinstance(cell, str) and re.match(r"'*[=+\-@\t\r]", cell)
     return f"'{cell}" if is_formula and not re.fullmatch(r"[-+]\d+(\.\d+)?", cell) else cell

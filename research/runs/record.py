@@ -1,6 +1,5 @@
 """config.json: what a run is, and whether two runs are the same one."""
 
-import dataclasses
 import importlib.metadata
 import platform
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,42 +8,54 @@ from typing import Any
 import xxhash
 
 import research
-from research.base.config import Section, as_flag_text
+from research.base.config import Section, as_dict, as_flag_text
 from research.base.errors import listing
 from research.base.paths import PACKAGE
 
 FORMAT_VERSION = 1
-_PACKAGES = ("jax", "jaxlib", "numpy", "pillow")
+_PACKAGES = ("jax", "jaxlib", "flax", "optax", "numpy", "pillow")
 
 Record = dict[str, Any]
 
 
 def make_record(
-    experiment: str, config: Section, data: Mapping[str, Any], code: Sequence[str]
+    experiment: str,
+    config: Section,
+    data: Mapping[str, Any],
+    code: Sequence[str],
+    own_code: Mapping[str, bytes] = {},
 ) -> Record:
-    """`code` names the modules and packages, within `research`, that compute the numbers."""
-    sources = sorted(
-        path
-        for name in code
-        for path in (*PACKAGE.glob(f"{name}/**/*.py"), *PACKAGE.glob(f"{name}.py"))
-    )
+    """`code` names the modules and packages, within `research`, that compute the numbers.
+
+    `own_code` is the source of the user's files that take part.
+    """
     versions = {name: importlib.metadata.version(name) for name in _PACKAGES}
     return {
         "format_version": FORMAT_VERSION,
         "experiment": experiment,
-        "config": dataclasses.asdict(config),
+        "config": as_dict(config),
         **data,
-        "code": {
-            path.relative_to(PACKAGE).as_posix(): xxhash.xxh3_64_hexdigest(
-                path.read_text("utf-8").encode()
-            )
-            for path in sources
-        },
+        "code": hash_code(code)
+        | {f"code/{name}": xxhash.xxh3_64_hexdigest(text) for name, text in own_code.items()},
         "versions": {
             "research": research.__version__,
             "python": platform.python_version(),
             **versions,
         },
+    }
+
+
+def hash_code(names: Sequence[str]) -> dict[str, str]:
+    sources = sorted(
+        path
+        for name in names
+        for path in (*PACKAGE.glob(f"{name}/**/*.py"), *PACKAGE.glob(f"{name}.py"))
+    )
+    return {
+        path.relative_to(PACKAGE).as_posix(): xxhash.xxh3_64_hexdigest(
+            path.read_text("utf-8").encode()
+        )
+        for path in sources
     }
 
 

@@ -1,6 +1,9 @@
 """Recognises what `data.source` points at, and hands it to the reader for that kind."""
 
+from collections.abc import Callable, Collection
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from research.base.errors import UserError
 from research.base.paths import PACKAGE
@@ -13,53 +16,65 @@ from research.data.sources.sheets import NotLabelsError
 SAMPLE = PACKAGE / "data" / "sample" / "fashion_mnist.npz"
 
 # The keys that only some readers use. Setting one that would be ignored is refused.
+_TABLE_KEYS = ("file_column", "label_column", "split_column", "group_column", "target")
 _TFDS_KEYS = ("data_dir", "train_split", "validation_split", "test_split")
 
 
-def read_source(config: DataConfig) -> Listing:
+class Reader(NamedTuple):
+    read: Callable[[DataConfig], Listing]
+    keys: tuple[str, ...]
+
+
+def read_source(config: DataConfig, optional: Collection[str] = ()) -> Listing:
+    """An `optional` key is unset, not refused, if this kind of source has no use for it."""
+    reader, defaults = _recognise(config), DataConfig()
+    for key in (*_TABLE_KEYS, *_TFDS_KEYS):
+        if key in reader.keys or getattr(config, key) in (getattr(defaults, key), "off"):
+            continue
+        if key not in optional:
+            raise UserError(f"data.{key} does not apply to {config.source}. Leave it unset.")
+        setattr(config, key, getattr(defaults, key))
+    return reader.read(config)
+
+
+def _recognise(config: DataConfig) -> Reader:
     if config.source.startswith("tfds:"):
         from research.data.sources import tfds  # Slow to import.
 
-        return tfds.read(config.source.removeprefix("tfds:"), config)
-    _refuse(config, *_TFDS_KEYS)
+        keys = (*_TFDS_KEYS, "file_column", "label_column", "group_column", "target")
+        return Reader(partial(tfds.read, config.source.removeprefix("tfds:")), keys)
     path = SAMPLE if config.source == "sample" else Path(config.source)
     if not path.exists():
         raise UserError(f"data.source {path} does not exist. Give a path, `sample` or `tfds:NAME`.")
-    return _read_folder(path, config) if path.is_dir() else _read_file(path, config)
+    return _recognise_folder(path) if path.is_dir() else _recognise_file(path)
 
 
-def _read_file(path: Path, config: DataConfig) -> Listing:
+def _recognise_file(path: Path) -> Reader:
     name = path.name.lower()
     if name.endswith(tables.SUFFIXES):
-        return tables.read([path], config)
-    _refuse(config, "split_column")
+        return Reader(partial(tables.read, [path]), _TABLE_KEYS)
     if name.endswith(".npz"):
-        _refuse(config, "file_column", "label_column")
-        return npz.read(path, config)
+        return Reader(partial(npz.read, path), ("group_column", "target"))
     if name.startswith("cifar-10") and name.endswith((".tar.gz", ".tgz", ".tar")):
-        _refuse(config, "file_column", "group_column", "target")
-        return cifar.read_archive(path, config)
+        return Reader(partial(cifar.read_archive, path), ("label_column",))
     raise UserError(f"{path} is not a .csv or .npz file. Give its folder, or unpack it first.")
 
 
-def _read_folder(folder: Path, config: DataConfig) -> Listing:
+def _recognise_folder(folder: Path) -> Reader:
     subfolders, names = files.children(folder)
     if idx.recognises(names):
-        _refuse(config, "file_column", "label_column", "group_column")
-        return idx.read(folder, names, config)
+        return Reader(partial(idx.read, folder, names), ("target",))
     if cifar.recognises(names):
-        _refuse(config, "file_column", "group_column", "target")
-        return cifar.read_folder(folder, names, config)
+        return Reader(partial(cifar.read_folder, folder, names), ("label_column",))
     if found := tables.candidates(folder, names):
-        return _table_or_folders(folder, found, config)
+        return Reader(partial(_table_or_folders, folder, found), _TABLE_KEYS)
     archives = [name for name in names if name.lower().endswith(".npz")]
     if len(archives) == 1 and not subfolders:
-        return _read_file(folder / archives[0], config)
+        return _recognise_file(folder / archives[0])
     one_subfolder = len(subfolders) == 1 and not any(map(files.is_image, names))
     if one_subfolder and not files.holds_images(folder / subfolders[0]):
-        return _read_folder(folder / subfolders[0], config)  # The wrapper that unzipping leaves.
-    _refuse(config, "file_column", "label_column", "split_column")
-    return folders.read(folder, config)
+        return _recognise_folder(folder / subfolders[0])  # The wrapper that unzipping leaves.
+    return Reader(partial(folders.read, folder), ("group_column", "target"))
 
 
 def _table_or_folders(folder: Path, found: list[Path], config: DataConfig) -> Listing:
@@ -78,9 +93,3 @@ def _table_or_folders(folder: Path, found: list[Path], config: DataConfig) -> Li
         )
     say(f"Labels come from {' and '.join(path.name for path in found)}, not from folder names.")
     return examples
-
-
-def _refuse(config: DataConfig, *keys: str) -> None:
-    for key in keys:
-        if getattr(config, key) not in (getattr(DataConfig(), key), "off"):
-            raise UserError(f"data.{key} does not apply to {config.source}. Leave it unset.")

@@ -1,0 +1,1 @@
+"""Augmentation on the device. Each example's randomness comes from its own key."""

@@ -1,0 +1,46 @@
+"""The `augment` section of a training config."""
+
+import dataclasses
+from typing import ClassVar, Literal
+
+import numpy as np
+
+from research.base.config import Section, option, settings
+from research.base.errors import UserError
+
+
+@dataclasses.dataclass
+class AugmentConfig(Section):
+    prefix: ClassVar[str] = "augment."
+
+    resized_crop: float | None = option(
+        None, "Random resized crops, of at least this share of the area.", above=0, most=1
+    )
+    crop: int = option(0, "Pad by this many pixels, and crop at random.", least=0)
+    flip: bool = option(False, "Mirror half of the images left to right.")
+    policy: Literal["off", "randaugment", "trivialaugment"] = option(
+        "off", "`randaugment`, `trivialaugment` or `off`."
+    )
+    operations: int = option(2, "How many RandAugment applies.", least=1, most=8)
+    magnitude: int = option(9, "RandAugment's strength, out of 30.", least=0, most=30)
+    erasing: float = option(0.0, "The chance that a rectangle turns to noise.", least=0, most=1)
+    mixup: float = option(0.0, "Mixup's alpha. 0 is off.", least=0)
+    cutmix: float = option(0.0, "CutMix's alpha. 0 is off.", least=0)
+
+    @property
+    def in_use(self) -> list[str]:
+        off = AugmentConfig(operations=self.operations, magnitude=self.magnitude)
+        return [key for key, value, *_ in settings(self) if value != getattr(off, key)]
+
+    def check(self, shape: tuple[int, ...], dtype: np.dtype) -> None:
+        if len(shape) != 3:
+            if keys := [key for key in self.in_use if key != "mixup"]:
+                raise UserError(
+                    f"augment.{keys[0]} needs images, and these are vectors. Turn it off."
+                )
+        elif self.crop >= min(shape[:2]):
+            raise UserError(f"augment.crop={self.crop} could crop a whole image away. Lower it.")
+        elif self.policy != "off" and dtype != np.uint8:
+            raise UserError(
+                f"augment.policy needs 8-bit images, and these are {dtype}. Turn it off."
+            )

@@ -1,0 +1,125 @@
+"""Getting training batches to the devices: all the data once, or a batch at a time."""
+
+import functools
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple, Protocol
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+from jaxtyping import Array, Int
+
+from research.base.devices import by_example, host_device, replicated
+from research.base.parallel import share_freed_memory, thread_map
+from research.data.augment.config import AugmentConfig
+from research.data.augment.pipeline import crop_box
+from research.data.dataset import Split
+from research.data.images import Shape
+from research.data.normalization import Normalization
+from research.data.order import Order, example_keys
+from research.data.stores import MemoryStore, Originals, StreamedStore
+
+_STEPS_AT_ONCE = 256
+
+
+class Supply(NamedTuple):
+    """What one dispatch trains on."""
+
+    inputs: Array  # The whole split; or, from a feed that streams, just the one batch.
+    labels: Array  # The whole split's.
+    examples: Int[np.ndarray, "slots batch"]  # As `Order.batches`. Only `steps` slots are used.
+    steps: np.int32
+
+
+class Feed(Protocol):
+    streams: bool
+    crops: bool  # Whether it has made the random resized crops.
+
+    def supplies(self, order: Order, first: int, count: int) -> Iterator[Supply]:
+        """For these steps, in as few dispatches as it can."""
+
+
+def make_feed(
+    train: Split,
+    labels: np.ndarray,
+    resized_from: Originals | None,
+    augment: AugmentConfig,
+    normalization: Normalization,
+    mesh: Mesh,
+) -> Feed:
+    on_device = jax.device_put(labels, replicated(mesh))
+    if augment.resized_crop is not None and resized_from is not None:
+        return _Streamed(train, on_device, resized_from, augment.resized_crop, normalization, mesh)
+    if isinstance(train.store, StreamedStore):
+        return _Streamed(train, on_device, train.store.originals, None, normalization, mesh)
+    assert isinstance(train.store, MemoryStore)
+    return _Resident(jax.device_put(normalization.stage(train.load()), replicated(mesh)), on_device)
+
+
+class _Resident:
+    streams = crops = False
+
+    def __init__(self, inputs: Array, labels: Array) -> None:
+        self._inputs, self._labels = inputs, labels
+
+    def supplies(self, order: Order, first: int, count: int) -> Iterator[Supply]:
+        for start in range(first, first + count, _STEPS_AT_ONCE):
+            steps = min(_STEPS_AT_ONCE, first + count - start)
+            slots = np.zeros((_STEPS_AT_ONCE, order.batch_size), np.int32)
+            slots[:steps] = order.batches(start, steps)
+            yield Supply(self._inputs, self._labels, slots, np.int32(steps))
+
+
+class _Streamed:
+    """Decodes each batch from the originals, while the step before it runs."""
+
+    streams = True
+
+    def __init__(
+        self,
+        train: Split,
+        labels: Array,
+        originals: Originals,
+        least_area: float | None,
+        normalization: Normalization,
+        mesh: Mesh,
+    ) -> None:
+        share_freed_memory()
+        self.crops, self._least_area = least_area is not None, least_area
+        self._rows, self._shape, self._labels = train.rows, Shape(*train.store.shape), labels
+        self._originals, self._normalization, self._mesh = originals, normalization, mesh
+        self._worker = ThreadPoolExecutor(1)
+        self._begin = functools.lru_cache(2)(functools.partial(self._worker.submit, self._load))
+
+    def supplies(self, order: Order, first: int, count: int) -> Iterator[Supply]:
+        for step in range(first, first + count):
+            current = self._begin(order, step)
+            self._begin(order, step + 1)
+            yield current.result()
+
+    def _load(self, order: Order, step: int) -> Supply:
+        examples = order.batches(step, 1)
+        rows = self._rows[np.maximum(examples[0], ~examples[0])]
+        boxes = [None] * len(rows)
+        if self.crops:
+            sizes, seed = self._originals.sizes[rows], np.uint32(order.seed)
+            with jax.default_device(host_device()):
+                found = _boxes(seed, step, examples[0], sizes, self._shape, self._least_area)
+            boxes = found.tolist()
+
+        def read(places: np.ndarray) -> list[np.ndarray]:
+            return [self._originals.read(rows[i], self._shape, boxes[i]) for i in places]
+
+        parts = thread_map(read, np.array_split(np.arange(len(rows)), 16))
+        inputs = self._normalization.stage(np.stack([image for part in parts for image in part]))
+        inputs = jax.device_put(inputs, by_example(self._mesh))
+        return Supply(inputs, self._labels, examples, np.int32(1))
+
+
+@functools.partial(jax.jit, static_argnames=("shape", "least_area"))
+def _boxes(
+    seed: Array, step: Array, examples: Array, sizes: Array, shape: Shape, least_area: float
+) -> Array:
+    keys, _ = example_keys(seed, step, examples)
+    return jax.vmap(lambda key, size: crop_box(key, size, shape, least_area))(keys, sizes)

@@ -1,0 +1,66 @@
+"""From stored values to what a model takes, by statistics of the training split."""
+
+import dataclasses
+import math
+from typing import Any, Literal, Self
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from research.data.dataset import Split
+
+Method = Literal["standard", "unit"]
+_VALUES_AT_ONCE = 2**18
+_MOST_VALUES = 2**26  # Past this many, evenly spaced examples stand for the split.
+
+
+@dataclasses.dataclass(frozen=True)
+class Normalization:
+    """(x - mean) / std, for each channel or feature.
+
+    8-bit data goes to the device as it is, and is normalised there. Other data is normalised on
+    the host, in float64, since float32 could lose what varies about a large mean.
+    """
+
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    eight_bit: bool
+
+    @classmethod
+    def fit(cls, train: Split, method: Method) -> Self:
+        shape, eight_bit = train.store.shape, train.store.dtype == np.uint8
+        if method == "unit":
+            return cls((0.0,), (255.0 if eight_bit else 1.0,), eight_bit)
+        train = train.spread(max(1000, _MOST_VALUES // math.prod(shape)))
+        # Summing about one real value leaves a constant feature with exactly no variance.
+        origin = next(train.batches(1)).reshape(-1, shape[-1])[0].astype(float)
+        sums, squares, count = 0.0, 0.0, len(train) * math.prod(shape[:-1])
+        for batch in train.batches(max(1, _VALUES_AT_ONCE // math.prod(shape))):
+            values = np.subtract(batch.reshape(-1, shape[-1]).T, origin[:, None], order="C")
+            sums, squares = sums + values.sum(axis=1), squares + np.square(values).sum(axis=1)
+        std = np.sqrt(np.maximum(squares / count - np.square(sums / count), 0))
+        mean = origin + sums / count
+        return cls(tuple(mean.tolist()), tuple(np.where(std > 0, std, 1).tolist()), eight_bit)
+
+    @classmethod
+    def from_record(cls, saved: dict[str, Any]) -> Self:
+        return cls(tuple(saved["mean"]), tuple(saved["std"]), saved["dtype"] == "uint8")
+
+    def stage(self, inputs: np.ndarray) -> np.ndarray:
+        """The host's part."""
+        if self.eight_bit:
+            return inputs if inputs.dtype == np.uint8 else inputs.astype(np.float32)
+        staged = np.empty(inputs.shape, np.float32)
+        mean, std = np.array(self.mean), np.array(self.std)
+        size = max(1, _VALUES_AT_ONCE // math.prod(inputs.shape[1:]))
+        for start in range(0, len(inputs), size):
+            staged[start : start + size] = (inputs[start : start + size] - mean) / std
+        return staged
+
+    def finish(self, staged: Array) -> Array:
+        """The device's part."""
+        values = jnp.asarray(staged, jnp.float32)
+        if not self.eight_bit:
+            return values
+        return (values - np.float32(self.mean)) * np.float32(np.reciprocal(self.std))

@@ -1,0 +1,56 @@
+"""What the report of a training run draws, saved so that it needs no data or model."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from research.experiments.setup import Setup
+from research.models.backbone import Transformer
+from research.models.calling import Tree, weight_mask
+from research.models.rollout import attention_maps, has_class_token
+from research.reports.pictures import thumbnails
+from research.training.metrics import calibration
+from research.training.network import Network
+
+_MISTAKES, _ATTENDED, _TEMPLATES = 18, 9, 40
+
+
+def exhibits(
+    setup: Setup,
+    network: Network,
+    variables: Tree,
+    predictions: np.ndarray,
+    probabilities: np.ndarray | None,
+) -> dict[str, Any]:
+    test, params = setup.data.test, variables["params"]
+    marked = zip(jax.tree.leaves(params), jax.tree.leaves(weight_mask(params)), strict=True)
+    weights = [leaf for leaf, is_weight in marked if is_weight]
+    saved: dict[str, Any] = {
+        "labels": test.labels,
+        "predictions": predictions,
+        "weights": [sum(w.size for w in weights), sum(np.count_nonzero(w == 0) for w in weights)],
+    }
+    if probabilities is None:
+        badness, wrong = np.abs(predictions - test.labels), predictions != test.labels
+    else:
+        badness, wrong = probabilities.max(axis=1), predictions != test.labels
+        saved |= {"confidences": badness, "calibration": calibration(badness, ~wrong)}
+    order = np.argsort(-badness, kind="stable")
+    shown = {"worst": order[wrong[order]][:_MISTAKES]}
+
+    shape, model = test.store.shape, setup.model
+    if setup.config.model.is_linear and len(shape) == 3:
+        saved["templates"] = params["head"]["kernel"].T[:_TEMPLATES].reshape(-1, *shape)
+    if isinstance(model, Transformer) and has_class_token(variables):
+        rows = np.random.default_rng(setup.data.config.seed).permutation(len(test))[:_ATTENDED]
+        shown["attended"] = rows
+        saved["attention"] = network.map(attention_maps, variables, [test.take(rows).load()])
+        # Patches may reach past the image, into its padding.
+        saved["attention_extent"] = (
+            np.multiply(saved["attention"].shape[1:], model.patch_size) / shape[:2]
+        )
+    for name, rows in shown.items():
+        saved[name], saved[f"{name}_names"] = rows, test.names[rows].astype(str)
+        saved[f"{name}_images"] = thumbnails(test.take(rows).batches(1))
+    return saved

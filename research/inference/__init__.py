@@ -1,0 +1,1 @@
+"""A finished run as one predictor: classes, probabilities and features."""

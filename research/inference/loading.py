@@ -1,0 +1,29 @@
+"""Opening a run folder."""
+
+import os
+from pathlib import Path
+
+from research.base.errors import UserError
+from research.inference.predictor import Predictor
+from research.runs.folder import RunFolder
+
+
+def load(run: str | os.PathLike[str]) -> Predictor:
+    """A finished run, of k-NN or training. One with a user's module or loss runs that code."""
+    folder = RunFolder(Path(run).expanduser())
+    record = folder.read_record()
+    if record is None:
+        raise UserError(f"{folder.path} is not a run folder: it has no config.json of ours.")
+    if record["experiment"] not in ("knn", "train"):
+        raise UserError(
+            f"{folder.path} is a run of {record['experiment']}, which predicts nothing."
+        )
+    if not folder.finished:
+        raise UserError(f"{folder.path} is not finished. Repeat its command to continue it.")
+    if record["experiment"] == "knn":  # Each kind is slow to import.
+        from research.inference.neighbors import NeighborsPredictor
+
+        return NeighborsPredictor(folder, record)
+    from research.inference.trained import TrainedPredictor
+
+    return TrainedPredictor(folder, record)

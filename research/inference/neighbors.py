@@ -1,0 +1,49 @@
+"""A k-NN run as a predictor, from the training rows that it keeps."""
+
+import functools
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from research.data.stores import rows_at_once
+from research.inference.predictor import Predictor
+from research.knn.index import Index, Neighbors, search_shards
+from research.knn.votes import tally
+from research.runs.folder import RunFolder
+from research.runs.record import Record
+from research.training import metrics
+
+
+class NeighborsPredictor(Predictor):
+    def __init__(self, folder: RunFolder, record: Record) -> None:
+        super().__init__(folder, record)
+        self._rows, self._labels = folder.read_array("rows"), folder.read_array("labels")
+        self._chosen = folder.read_result()["chosen"]
+
+    def decide(self, batches: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        distances, rows = map(np.concatenate, zip(*map(self._search, batches), strict=True))
+        rules = len(self.class_names), self._chosen["vote"], self.config.temperature
+        shares = np.concatenate(list(tally(distances, self._labels[rows], *rules)))
+        return shares.argmax(axis=1), shares
+
+    def embed(self, batches: Iterable[np.ndarray]) -> np.ndarray:
+        return np.concatenate([batch.reshape(len(batch), -1) for batch in batches])
+
+    def score(self, batches: Iterable[np.ndarray], labels: np.ndarray) -> dict[str, Any]:
+        shares = self.decide(batches)[1]
+        scores = metrics.of_classes(labels, shares, shares.max(axis=1))
+        scores.pop("top5_accuracy", None)  # Most classes tie at no votes.
+        return scores | {"count": len(labels)}
+
+    def _search(self, queries: np.ndarray) -> Neighbors:
+        k, memory_gb = self._chosen["k"], self.config.data.memory_gb
+        if self._rows.nbytes <= memory_gb * 1e9:
+            return self._index.search(queries, k)
+        size = rows_at_once(self.shape, memory_gb)
+        shards = (self._rows[start : start + size] for start in range(0, len(self._rows), size))
+        return search_shards(shards, queries, k, self._chosen["metric"])
+
+    @functools.cached_property
+    def _index(self) -> Index:
+        return Index(self._rows, self._chosen["metric"], reuse=False)

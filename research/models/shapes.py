@@ -1,0 +1,135 @@
+"""The shape check: each layer's weights, output and work, found without allocating the model."""
+
+import collections
+import dataclasses
+import math
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from flax.traverse_util import flatten_dict
+from jax.extend.core import Jaxpr, jaxprs_in_params
+
+from research.base.errors import UserError
+from research.models.calling import Tree, mode
+
+_BATCH = 2  # A batch of one would hide mistakes, since it broadcasts.
+
+Shape = tuple[int, ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class Layer:
+    name: str
+    weights: dict[str, Shape]
+    output: Shape | None
+    flops: int  # Multiply-adds of products and convolutions for one example, as papers count.
+
+    @property
+    def parameters(self) -> int:
+        return sum(map(math.prod, self.weights.values()))
+
+
+@dataclasses.dataclass(frozen=True)
+class Outline:
+    layers: list[Layer]
+    variables: Tree  # Shapes and types, without values.
+    output: Shape  # For one example.
+
+    @property
+    def parameters(self) -> int:
+        return sum(layer.parameters for layer in self.layers)
+
+    @property
+    def flops(self) -> int:
+        return sum(layer.flops for layer in self.layers)
+
+    def table(self) -> str:
+        rows = [("Layer", "Weights", "Output", "Parameters", "FLOPs")]
+        for layer in self.layers:
+            weights = ", ".join(f"{name} {shape}" for name, shape in layer.weights.items())
+            output = "" if layer.output is None else str(layer.output)
+            rows.append((layer.name, weights, output, f"{layer.parameters:,}", f"{layer.flops:,}"))
+        rows.append(("Total", "", str(self.output), f"{self.parameters:,}", f"{self.flops:,}"))
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        line = "{:{}}  {:{}}  {:{}}  {:>{}}  {:>{}}"
+        return "\n".join(
+            line.format(*(part for pair in zip(row, widths, strict=True) for part in pair))
+            for row in rows
+        )
+
+
+class _LayerError(UserError):
+    pass
+
+
+def outline(model: nn.Module, example: Shape) -> Outline:
+    """Traces the model on examples of this shape. A mismatch raises `UserError`."""
+    paths: list[tuple[str, ...]] = []
+    outputs: dict[tuple[str, ...], Shape | None] = {}
+
+    def watch(method: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
+        path = context.module.path if context.module.scope else ()
+        paths.append(path)
+        try:
+            with jax.named_scope(f"layer#{len(paths) - 1}"):
+                result = method(*args, **kwargs)
+        except _LayerError:
+            raise
+        except Exception as error:
+            name = f"Layer {'/'.join(path)}" if path else type(model).__name__
+            shapes = " and ".join(str(a.shape) for a in args if isinstance(a, jax.Array))
+            reason = str(error).split("\n")[0].split(" (https:")[0].rstrip(".")
+            raise _LayerError(f"{name} fails on a batch of shape {shapes}: {reason}.") from None
+        outputs[path] = _without_batch(result)
+        return result
+
+    def initialise(images: jax.Array) -> Any:
+        with nn.intercept_methods(watch):
+            return model.init_with_output(jax.random.key(0), images, **mode(model, False))
+
+    images = jax.ShapeDtypeStruct((_BATCH, *example), jnp.float32)
+    program, (result, variables) = jax.make_jaxpr(initialise, return_shape=True)(images)
+    if getattr(result, "shape", ())[:1] != (_BATCH,):
+        found = jax.tree.map(lambda leaf: leaf.shape, result)
+        raise UserError(f"The model must give a row for each example, but {_BATCH} gave {found}.")
+
+    flops: collections.Counter[tuple[str, ...]] = collections.Counter()
+    for call, count in _products(program.jaxpr, 0):
+        flops[paths[call]] += count // _BATCH
+    weights = collections.defaultdict[tuple[str, ...], dict[str, Shape]](dict)
+    for (*module, name), leaf in flatten_dict(variables.get("params", {})).items():
+        weights[tuple(module)][name] = jax.tree.leaves(leaf)[0].shape
+    layers = [
+        Layer("/".join(path) or type(model).__name__, weights[path], outputs.get(path), flops[path])
+        for path in dict.fromkeys([*outputs, *weights])
+        if weights[path] or flops[path]
+    ]
+    return Outline(layers, variables, result.shape[1:])
+
+
+def _without_batch(result: Any) -> Shape | None:
+    if not isinstance(result, jax.Array):
+        return None
+    return result.shape[1:] if result.shape[:1] == (_BATCH,) else result.shape
+
+
+def _products(program: Jaxpr, call: int) -> Iterator[tuple[int, int]]:
+    """The multiply-adds of each product, with the number of the layer call that it is in."""
+    for equation in program.eqns:
+        scopes = re.findall(r"layer#(\d+)", str(equation.source_info.name_stack))
+        inner, settings = int(scopes[-1]) if scopes else call, equation.params
+        if equation.primitive.name in ("dot_general", "conv_general_dilated"):
+            left, right, out = (v.aval.shape for v in (*equation.invars, *equation.outvars))  # type: ignore[attr-defined]
+            axes = settings["dimension_numbers"]
+            if equation.primitive.name == "dot_general":
+                summed = [left[axis] for axis in axes[0][0]]
+            else:
+                summed = [right[axis] for axis in axes.rhs_spec[1:]]
+            yield inner, math.prod(out) * math.prod(summed)
+        for part in jaxprs_in_params(settings):
+            for owner, count in _products(part, inner):
+                yield owner, count * (settings.get("length") or 1)

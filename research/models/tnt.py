@@ -1,0 +1,94 @@
+"""Transformer in Transformer.
+
+Han et al., 2021. Each patch is a sentence of smaller words. In every block a narrow transformer
+reads the words of each patch, and adds what it found to that patch's token in a ViT.
+"""
+
+import functools
+
+import flax.linen as nn
+import jax.numpy as jnp
+from einops import rearrange
+from jaxtyping import Array, Float
+
+from research.base.config import option
+from research.models.backbone import Features, Transformer
+from research.models.layers.attention import Attention
+from research.models.layers.basic import Dense, LayerNorm, fan_in_uniform, small_normal
+from research.models.layers.block import ramp
+from research.models.layers.patches import ClassTokenAndPositions, cut_patches
+
+
+class Words(nn.Module):
+    """Overlapping words. Each patch is padded alone, so no pixel reaches another's words."""
+
+    size: int
+    width: int
+
+    @nn.compact
+    def __call__(
+        self, patches: Float[Array, "batch rows columns side side channels"]
+    ) -> Float[Array, "batch rows columns words width"]:
+        kernel, padding = (2 * self.size - 1,) * 2, self.size - 1
+        embed = nn.Conv(
+            self.width, kernel, self.size, padding, kernel_init=fan_in_uniform, name="stem"
+        )
+        words = rearrange(embed(patches), "b r c y x d -> b r c (y x) d")
+        return words + self.param("positions", small_normal, words.shape[-2:])
+
+
+class Sentences(nn.Module):
+    """The words of each patch, as one token."""
+
+    width: int
+    use_bias: bool
+
+    @nn.compact
+    def __call__(
+        self, words: Float[Array, "batch rows columns words inner"]
+    ) -> Float[Array, "batch rows columns width"]:
+        joined = LayerNorm(name="words_norm")(rearrange(words, "... n d -> ... (n d)"))
+        return LayerNorm(name="norm")(Dense(self.width, self.use_bias, name="project")(joined))
+
+
+class TNT(Transformer):
+    patch_size: int = option(16, "The side of a patch, in pixels.", least=1)
+    word_size: int = option(4, "The distance between words, in pixels.", least=1)
+    width: int = option(384, "The channels of a patch's token.", least=1)
+    inner_width: int = option(24, "The channels of a word.", least=1)
+    depth: int = option(12, "How many blocks.", least=1)
+    heads: int = option(6, "Attention heads over patches.", least=1)
+    inner_heads: int = option(4, "Attention heads over words.", least=1)
+
+    @nn.compact
+    def encode(
+        self,
+        images: Float[Array, "batch height width channels"],
+        train: bool = False,
+        stages: bool = True,
+    ) -> Features:
+        patches = cut_patches(images, self.patch_size)
+        words = Words(self.word_size, self.inner_width, name="words")(patches)
+        grid = Sentences(self.width, use_bias=True, name="sentences")(words)
+        x = ClassTokenAndPositions(name="tokens")(grid)
+
+        inner = functools.partial(Attention, self.inner_heads, qkv_bias=False)
+        outer, maps = functools.partial(Attention, self.heads, qkv_bias=False), []
+        for number, drop in enumerate(ramp(self.stochastic_depth, self.depth)):
+            words = self.block(inner, drop, f"inner{number}")(words, train, None)
+            found = Sentences(self.width, use_bias=False, name=f"join{number}")(words)
+            x += jnp.pad(rearrange(found, "b r c d -> b (r c) d"), ((0, 0), (1, 0), (0, 0)))
+            queries = None if stages or number < self.depth - 1 else 1
+            x = self.block(outer, drop, f"outer{number}")(x, train, queries)
+            if stages:
+                maps.append(x[:, 1:].reshape(grid.shape))
+        return Features(LayerNorm(name="norm")(x[:, 0]), tuple(maps))
+
+
+SIZES = {
+    "tnt_micro": functools.partial(
+        TNT, patch_size=8, width=96, inner_width=24, depth=3, heads=3, inner_heads=1, mlp_ratio=2.0
+    ),
+    "tnt_small": functools.partial(TNT, width=384, heads=6, inner_width=24),
+    "tnt_base": functools.partial(TNT, width=640, heads=10, inner_width=40),
+}

@@ -1,0 +1,97 @@
+"""Orbax checkpoints: arrays and JSON notes, whole or refused, and tied to no device."""
+
+import dataclasses
+import logging
+import shutil
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import orbax.checkpoint as ocp
+import xxhash
+
+from research.base.errors import UserError
+from research.base.progress import say
+
+Saved = tuple[dict[str, Any], dict[str, Any]]  # Nested arrays, and notes.
+BEST = "best"
+
+
+class DamagedError(UserError):
+    pass
+
+
+@dataclasses.dataclass(frozen=True)
+class Checkpoints:
+    """A folder with a checkpoint for each of the last two saves, named by its step."""
+
+    path: Path
+
+    def steps(self) -> list[int]:
+        return sorted(int(entry.name) for entry in self.path.glob("*") if entry.name.isdecimal())
+
+    def save(self, step: int, arrays: dict[str, Any], notes: dict[str, Any]) -> None:
+        self.keep(1)  # First, so that a nearly full disk is enough.
+        write(self.path / str(step), arrays, notes)
+
+    def latest(self) -> Saved | None:
+        for step in reversed(self.steps()):
+            try:
+                return read(self.path / str(step))
+            except DamagedError:
+                say(f"The checkpoint of step {step:,} is cut short or damaged. Passing over it.")
+                # Kept aside, since it may be a reader that is at fault.
+                shutil.rmtree(self.path / "damaged", ignore_errors=True)
+                (self.path / str(step)).rename(self.path / "damaged")
+        return None
+
+    def keep(self, count: int) -> None:
+        for step in self.steps()[:-count]:
+            shutil.rmtree(self.path / str(step))
+
+
+def write(path: Path, arrays: dict[str, Any], notes: dict[str, Any]) -> None:
+    """Orbax writes beside `path`, and renames when all is on disk."""
+    arrays = jax.tree.map(np.asarray, arrays)
+    items = ocp.args.Composite(
+        arrays=ocp.args.PyTreeSave(arrays),
+        notes=ocp.args.JsonSave({"digest": _digest(arrays), "notes": notes}),
+    )
+    try:
+        _checkpointer().save(path.absolute(), args=items, force=True)
+    except (OSError, ValueError) as error:  # TensorStore raises the second for the first.
+        reason = getattr(error, "strerror", None) or str(error).partition(" [")[0]
+        raise UserError(
+            f"Could not write the checkpoint {path}: {reason}.\n"
+            "If the disk is full, free some space. The same command then continues."
+        ) from None
+    finally:
+        for leftover in path.parent.glob("*.orbax-checkpoint-tmp*"):
+            shutil.rmtree(leftover, ignore_errors=True)
+
+
+def read(path: Path) -> Saved:
+    items = ocp.args.Composite(arrays=ocp.args.PyTreeRestore(), notes=ocp.args.JsonRestore())
+    try:
+        saved = _checkpointer().restore(path.absolute(), args=items)
+        arrays, digest, notes = saved["arrays"], saved["notes"]["digest"], saved["notes"]["notes"]
+    except (MemoryError, PermissionError):
+        raise
+    except Exception as error:  # Which, depends on the file that is cut. Some are bare.
+        raise DamagedError(f"The checkpoint {path} is missing or damaged.") from error
+    if _digest(arrays) != digest:
+        raise DamagedError(f"The checkpoint {path} is damaged: its checksum is wrong.")
+    return arrays, notes
+
+
+def _checkpointer() -> ocp.Checkpointer:
+    logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs what it also raises.
+    return ocp.Checkpointer(ocp.CompositeCheckpointHandler())
+
+
+def _digest(arrays: dict[str, Any]) -> str:
+    digest = xxhash.xxh3_128()
+    for leaf in jax.tree.leaves(arrays):
+        digest.update(np.ravel(leaf).view(np.uint8).data)
+    return digest.hexdigest()

@@ -1,0 +1,59 @@
+"""A run's metrics as they come, in metrics.jsonl and for TensorBoard."""
+
+import contextlib
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from research.runs.folder import RunFolder
+
+
+class Journal:
+    def __init__(self, folder: RunFolder, class_names: Sequence[str]) -> None:
+        self._folder, self._class_names = folder, class_names
+        self._events: Any = None
+
+    def restart(self, lines: Sequence[Mapping[str, Any]]) -> None:
+        """Makes these the only lines, dropping what was logged after the last checkpoint."""
+        from tensorboardX.event_file_writer import EventsWriter  # Slow to import.
+
+        self._folder.write_metrics(lines)
+        self.close()
+        folder = self._folder.path.absolute() / "tensorboard"
+        folder.mkdir(exist_ok=True)
+        for old in folder.glob("events.out.tfevents.*"):
+            old.unlink()
+        # This writer has no thread of its own, so a full disk is an error and not a hang.
+        self._events = EventsWriter(str(folder / "events"))
+        for line in lines:
+            self._write_event(line)
+
+    def add(self, line: Mapping[str, Any]) -> None:
+        self._folder.append_metrics(line)
+        self._write_event(line)
+
+    def close(self) -> None:
+        if self._events is not None:
+            with contextlib.suppress(OSError):  # Each event was flushed, or its error raised.
+                self._events.close()
+            self._events = None
+
+    def _write_event(self, line: Mapping[str, Any]) -> None:
+        from tensorboardX.proto.event_pb2 import Event
+
+        event = Event(wall_time=time.time(), step=line["step"])
+        for tag, value in self._scalars(line):
+            if value is not None:
+                event.summary.value.add(
+                    tag=tag.encode(errors="replace").decode(), simple_value=value
+                )
+        self._events.write_event(event)
+        self._events.flush()
+
+    def _scalars(self, line: Mapping[str, Any]) -> Iterator[tuple[str, float | None]]:
+        for key, value in line.items():
+            if isinstance(value, list):
+                for name, own in zip(self._class_names, value, strict=True):
+                    yield f"{line['split']}_{key}/{name}", own
+            elif key not in ("split", "step", "count", "correct"):
+                yield f"{line['split']}/{key}", value

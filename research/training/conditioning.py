@@ -1,0 +1,82 @@
+"""A change of variables under which the linear model's objective is nearly round.
+
+Pixels are so correlated that a solver needs hundreds of iterations in their own coordinates. This
+centres and whitens them. The objective, penalties included, stays the same, and so does its
+optimum.
+"""
+
+import math
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+import scipy.linalg
+
+from research.data.dataset import Split
+from research.data.normalization import Normalization
+from research.models.calling import Tree
+from research.training.objective import Classification, Objective, squared_error
+
+_MOST_VALUES = 2**24  # Of the examples that the covariance is estimated from.
+_MOST_DIRECTIONS = 1024
+# The second derivative of cross-entropy by a logit, in the mean, once a model fits fairly well.
+_CURVATURE = 0.02
+
+
+class Conditioning(NamedTuple):
+    """kernel = (scale + basis diag(gains) basis^T) point. With a basis, the scale is uniform."""
+
+    centre: np.ndarray
+    scale: np.ndarray
+    basis: np.ndarray
+    gains: np.ndarray
+
+    def apply(self, columns: Tree) -> Tree:
+        along = self.gains[:, None] * _product(self.basis.T, columns)
+        return self.scale[:, None] * columns + _product(self.basis, along)
+
+    def to_weights(self, point: Tree) -> Tree:
+        kernel = self.apply(point[:-1])
+        return {"kernel": kernel, "bias": point[-1] - _product(self.centre, kernel)}
+
+    def to_point(self, weights: Tree) -> Tree:
+        gains = 1 / (self.scale[0] + self.gains) - 1 / self.scale[0]
+        inverse, kernel = self._replace(scale=1 / self.scale, gains=gains), weights["kernel"]
+        return jnp.vstack([inverse.apply(kernel), weights["bias"] + _product(self.centre, kernel)])
+
+
+def _product(a: Tree, b: Tree) -> Tree:
+    return jnp.matmul(a, b, precision="highest")
+
+
+def condition(
+    train: Split, normalization: Normalization, objective: Objective, l2: float, diagonal: bool
+) -> Conditioning:
+    """A `diagonal` change keeps each weight apart, as a proximal step needs."""
+    features = math.prod(train.store.shape)
+    few = train.spread(max(_MOST_DIRECTIONS, _MOST_VALUES // features))
+    rows = np.array(normalization.finish(normalization.stage(few.load()))).reshape(len(few), -1)
+    centre = rows.mean(axis=0, dtype=float).astype(np.float32)
+    rows -= centre
+    variances = np.einsum("nd,nd->d", rows, rows, dtype=float) / len(rows)
+    logistic = isinstance(objective, Classification) and objective.loss is not squared_error
+    # Where the data hardly varies, the penalty is all the curvature that there is.
+    floor = l2 / (_CURVATURE if logistic else 1) + 1e-6 * (variances.max() or 1)
+    if diagonal:
+        parts = (variances + floor) ** -0.5, np.zeros((features, 0)), np.zeros(0)
+    else:
+        spectrum, basis = _principal_axes(rows)
+        stretch = (np.maximum(spectrum, 0) + floor) ** -0.5
+        parts = np.full(features, stretch[0]), basis, stretch - stretch[0]
+    return Conditioning(centre, *(part.astype(np.float32) for part in parts))
+
+
+def _principal_axes(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The largest variances, rising, and their directions. Wide rows get a randomised estimate."""
+    span = np.eye(rows.shape[1], dtype=np.float32) if rows.shape[1] <= _MOST_DIRECTIONS else None
+    if span is None:
+        mix = np.random.default_rng(0).standard_normal((len(rows), _MOST_DIRECTIONS), np.float32)
+        span = scipy.linalg.qr(rows.T @ mix, mode="economic")[0]
+    within = (rows @ span).astype(float)
+    spectrum, axes = np.linalg.eigh(within.T @ within / len(rows))
+    return spectrum, span @ axes

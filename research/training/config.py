@@ -1,0 +1,134 @@
+"""The training keys of a config."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, ClassVar, Literal
+
+from research.base.config import Section, option
+from research.base.errors import UserError
+from research.base.progress import say
+from research.data.augment.config import AugmentConfig
+from research.models.config import ModelConfig
+
+_MOST_STEPS = 2**31 - 1
+
+
+@dataclasses.dataclass
+class OptimizerConfig(Section):
+    prefix: ClassVar[str] = "optimizer."
+
+    name: Literal["sgd", "adamw", "muon", "lbfgs"] = option(
+        "adamw", "sgd, adamw, muon, or lbfgs (full batch, for the linear model)."
+    )
+    learning_rate: float = option(1e-3, "At its peak.", least=0)
+    schedule: Literal["cosine", "constant"] = option("cosine", "After warm-up: cosine or constant.")
+    warmup: float = option(0.05, "The share of the steps that warm up.", least=0, below=1)
+    momentum: float = option(0.9, "SGD's and Muon's, and Adam's first beta.", least=0, below=1)
+    beta2: float = option(0.999, "Adam's second beta.", least=0, below=1)
+    weight_decay: float = option(0.0, "On weights alone. Decoupled, except for SGD.", least=0)
+    l2: float = option(0.0, "The lambda of the penalty lambda / 2m * sum(w^2).", least=0)
+    l1: float = option(0.0, "The lambda of the penalty lambda / m * sum(|w|).", least=0)
+    clip: float | None = option(None, "The largest global norm of a gradient.", above=0)
+    ema: float | None = option(
+        None, "Evaluate a moving average of the weights, with this decay.", above=0, below=1
+    )
+    tolerance: float = option(1e-5, "lbfgs stops when no gradient exceeds this.", above=0)
+
+
+@dataclasses.dataclass
+class TrainConfig(Section):
+    model: ModelConfig = dataclasses.field(default_factory=ModelConfig)
+    optimizer: OptimizerConfig = dataclasses.field(default_factory=OptimizerConfig)
+    augment: AugmentConfig = dataclasses.field(default_factory=AugmentConfig)
+    epochs: int | None = option(None, "Passes over the data. It clears `steps`.", least=1)
+    steps: int | None = option(None, "Updates. It clears `epochs`.", least=1, below=_MOST_STEPS)
+    batch_size: int = option(128, "Examples in an update, over all devices.", least=1, most=2**20)
+    accumulation: int = option(1, "Take a batch in this many parts, to save memory.", least=1)
+    precision: Literal["auto", "float32", "bfloat16"] = option(
+        "auto", "Of products in training. `auto` takes bfloat16 where the hardware gains from it."
+    )
+    normalize: Literal["standard", "unit"] = option(
+        "standard", "`standard` (mean 0, deviation 1) or `unit` (8-bit values over 255)."
+    )
+    loss: Literal["auto", "cross_entropy", "squared"] = option(
+        "auto", "`cross_entropy` or `squared`. `auto` takes the first for classes."
+    )
+    loss_function: Callable | None = option(
+        None, "In a config file: your own loss(outputs, targets), with a value for each example."
+    )
+    label_smoothing: float = option(0.0, "The share of a label spread evenly.", least=0, below=1)
+    class_weights: tuple[str, ...] | None = option(
+        None, "`balanced`, or a number for each class, in the order of the class names."
+    )
+    best_by: Literal["auto", "accuracy", "balanced_accuracy", "loss"] = option(
+        "auto",
+        "What picks the checkpoint: accuracy (auto, for classes), balanced_accuracy or loss.",
+    )
+    eval_every: int | None = option(None, "Steps between validations. Unset, an epoch.", least=1)
+    checkpoint_every: int | None = option(
+        None, "Steps between checkpoints. Unset, they go by the clock.", least=1
+    )
+
+    def __post_init__(self) -> None:
+        if self.steps is not None and self.epochs is not None:
+            raise UserError("Give steps or epochs, not both.")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        constructing = "checkpoint_every" not in vars(self)
+        super().__setattr__(name, value)
+        other = {"steps": "epochs", "epochs": "steps"}.get(name)
+        if other and not constructing and getattr(self, name) is not None:
+            setattr(self, other, None)
+
+    def total_steps(self, steps_per_epoch: int) -> int:
+        steps = self.steps or (self.epochs or 0) * steps_per_epoch
+        if steps >= _MOST_STEPS:
+            raise UserError(f"That is {steps:,} steps, and the limit is {_MOST_STEPS:,}.")
+        return steps
+
+    @property
+    def has_own_code(self) -> bool:
+        return self.model.module is not None or self.loss_function is not None
+
+    def check(self) -> None:
+        """Refuses keys that make no sense together."""
+        optimizer = self.optimizer
+        if self.steps is None and self.epochs is None:
+            raise UserError("Set epochs or steps.")
+        if self.batch_size % self.accumulation:
+            raise UserError(
+                f"accumulation={self.accumulation} must divide batch_size={self.batch_size}."
+            )
+        if self.loss != "auto" and self.loss_function is not None:
+            raise UserError(f"loss={self.loss} and a loss_function are both set. Keep one.")
+        if optimizer.l1 and optimizer.name == "muon":
+            raise UserError("Muon has no proximal step for optimizer.l1. Use sgd or adamw.")
+        if optimizer.l1 and optimizer.ema:
+            raise UserError("optimizer.ema would average away the zeros of optimizer.l1. Keep one.")
+        if optimizer.name == "muon" and self.model.is_linear:
+            raise UserError(
+                "Muon is for hidden layers. Use lbfgs, sgd or adamw for a linear model."
+            )
+        if optimizer.name == "lbfgs":
+            self._check_convex()
+
+    def _check_convex(self) -> None:
+        cure = "or set optimizer.name to sgd or adamw"
+        if not self.model.is_linear:
+            raise UserError(f"lbfgs is for the linear model. Set model.name=linear, {cure}.")
+
+        def changed(section: Section, *keys: str) -> list[str]:
+            plain = type(section)()
+            return [section.prefix + k for k in keys if getattr(section, k) != getattr(plain, k)]
+
+        unmet = [f"augment.{key}" for key in self.augment.in_use]
+        unmet += changed(self.optimizer, "weight_decay", "ema") + changed(self, "best_by")
+        unmet += ["precision"] * (self.precision == "bfloat16")
+        if unmet:
+            raise UserError(
+                f"lbfgs solves a fixed objective, without {unmet[0]}. Unset it, {cure}."
+            )
+        # These are means to the optimum, so the answer is the same without them.
+        idle = changed(self.optimizer, "learning_rate", "schedule", "warmup", "momentum", "clip")
+        for key in idle + changed(self, "batch_size", "accumulation"):
+            say(f"lbfgs has no use for {key}: it takes the whole batch, and finds its own steps.")

@@ -1,0 +1,217 @@
+"""Fitting the linear model to its optimum, on the whole batch.
+
+Smooth objectives go to L-BFGS. With an L1 penalty it is FISTA (Beck and Teboulle, 2009), whose
+proximal step gives exact zeros.
+"""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax.sharding import Mesh
+from jaxtyping import Array, Float
+
+from research.base.devices import by_example, on_cpu, replicated
+from research.data.dataset import Split
+from research.data.normalization import Normalization
+from research.models.calling import Tree
+from research.training.config import TrainConfig
+from research.training.conditioning import Conditioning, condition
+from research.training.gradients import Splitting, Totals, masked_totals
+from research.training.learner import CONVERGED, DIVERGED, RUNNING
+from research.training.metrics import Metrics
+from research.training.objective import Objective
+from research.training.optimizer import Numbers, shrink
+
+# By whether it is on a CPU, where a part should stay in cache between its two products.
+_VALUES_A_PART = {True: 2**17, False: 2**28}
+_LEAST_IN_A_PART = 64
+_MEMORY = 20
+
+# Conditioned weights, with the bias of centred inputs as a last row.
+Point = Float[Array, "features_and_bias outputs"]
+
+
+class Problem(NamedTuple):
+    inputs: Array
+    labels: Array
+    counts: Array  # False for padding.
+    conditioning: Conditioning
+    numbers: Numbers
+
+
+class ConvexState(NamedTuple):
+    step: Array
+    status: Array
+    point: Point
+    objective: Array
+    residual: Array  # The worst breach of the optimality conditions.
+    solver: Tree
+
+
+class _Momentum(NamedTuple):
+    previous: Point
+    age: Array  # Steps since the last restart.
+    size: Array
+
+
+@dataclasses.dataclass(frozen=True)
+class _Solver:
+    """All that is fixed when the iteration is compiled. Its methods are pure."""
+
+    normalization: Normalization
+    objective: Objective
+    splitting: Splitting
+    tolerance: float
+    sparse: bool
+
+    def start(self, conditioning: Conditioning, params: Tree) -> ConvexState:
+        point = conditioning.to_point(params)
+        solver = optax.lbfgs(memory_size=_MEMORY).init(point)
+        if self.sparse:
+            solver = _Momentum(point, jnp.float32(0), jnp.float32(1))
+        return ConvexState(
+            jnp.int32(0), jnp.int32(RUNNING), point, jnp.float32(0), jnp.float32(0), solver
+        )
+
+    def many(self, state: ConvexState, problem: Problem, count: Array) -> ConvexState:
+        def one(state: ConvexState) -> ConvexState:
+            iterate = self._fista if self.sparse else self._lbfgs
+            point, objective, residual, solver = iterate(problem, state.point, state.solver)
+            # A step that moves nothing has met the limit of float32.
+            resting = (residual <= self.tolerance) | (point == state.point).all()
+            status = jnp.where(
+                jnp.isfinite(objective), jnp.where(resting, CONVERGED, RUNNING), DIVERGED
+            )
+            return ConvexState(state.step + 1, status, point, objective, residual, solver)
+
+        last = state.step + count
+        with jax.default_matmul_precision("highest"):
+            return jax.lax.while_loop(lambda s: (s.step < last) & (s.status == RUNNING), one, state)
+
+    def _smooth(self, problem: Problem, point: Point) -> tuple[Array, Point]:
+        """The mean loss plus the L2 penalty, and its gradient."""
+
+        def measure(params: Tree, stats: Tree, part: Tree) -> tuple[Totals, Tree]:
+            (kernel, bias), (inputs, labels, counts) = params, part
+            centred = self.normalization.finish(inputs).reshape(len(inputs), -1) - centre
+            measures = self.objective.measures(
+                centred @ kernel + bias, self.objective.targets(labels)
+            )
+            return masked_totals({"loss": measures["loss"]}, counts), stats
+
+        conditioning, l2 = problem.conditioning, problem.numbers.l2
+        centre, kernel = conditioning.centre, conditioning.apply(point[:-1])
+        grads, totals, _ = self.splitting.gradient(measure, (kernel, point[-1]), {}, problem[:3])
+        by_kernel, by_bias = optax.tree.scale(1 / totals["count"], grads)
+        value = totals["loss"] / totals["count"] + l2 / 2 * jnp.square(kernel).sum()
+        return value, jnp.vstack([conditioning.apply(by_kernel + l2 * kernel), by_bias])
+
+    def _lbfgs(
+        self, problem: Problem, point: Point, state: Tree
+    ) -> tuple[Point, Array, Array, Tree]:
+        value_of = _with_known_gradient(functools.partial(self._smooth, problem))
+        value, grad = optax.value_and_grad_from_state(value_of)(point, state=state)
+        updates, state = optax.lbfgs(memory_size=_MEMORY).update(
+            grad, state, point, value=value, grad=grad, value_fn=value_of
+        )
+        value, grad = (optax.tree.get(state, name) for name in ("value", "grad"))
+        return point + updates, value, jnp.abs(grad).max(), state
+
+    def _fista(
+        self, problem: Problem, point: Point, state: _Momentum
+    ) -> tuple[Point, Array, Array, Tree]:
+        penalties = problem.numbers.l1 * jnp.append(problem.conditioning.scale, 0)[:, None]
+        ahead = point + state.age / (state.age + 3) * (point - state.previous)
+        slope = self._smooth(problem, ahead)[1]
+
+        def attempt(size: Array) -> tuple[Array, Point, Array, Point]:
+            moved = shrink(ahead - size * slope, size * penalties)
+            return size, moved, *self._smooth(problem, moved)
+
+        def too_far(tried: tuple[Array, Point, Array, Point]) -> Array:
+            # By gradients, since differences of the objective are soon lost in rounding.
+            size, moved, _, grad = tried
+            return size * jnp.vdot(grad - slope, moved - ahead) > jnp.square(moved - ahead).sum()
+
+        first = attempt(1.02 * state.size)
+        size, moved, value, grad = jax.lax.while_loop(too_far, lambda t: attempt(t[0] / 2), first)
+        overshot = jnp.vdot(ahead - moved, moved - point) > 0
+        breach = jnp.where(moved == 0, shrink(grad, penalties), grad + penalties * jnp.sign(moved))
+        state = _Momentum(point, jnp.where(overshot, 0, state.age + 1), size)
+        return moved, value + (penalties * jnp.abs(moved)).sum(), jnp.abs(breach).max(), state
+
+
+def _with_known_gradient(both: Callable[[Point], tuple[Array, Point]]) -> Callable[[Point], Array]:
+    """Optax differentiates what it is given, but here one pass gives value and gradient."""
+    value_of = jax.custom_vjp(lambda point: both(point)[0])
+    value_of.defvjp(both, lambda grad, scale: (scale * grad,))
+    return value_of
+
+
+class Convex:
+    """`config.steps` or `config.epochs` is the most iterations that it may take."""
+
+    steps_between_validations = 20
+
+    def __init__(
+        self,
+        config: TrainConfig,
+        normalization: Normalization,
+        objective: Objective,
+        train: Split,
+        variables: Tree,
+        mesh: Mesh,
+    ) -> None:
+        self.steps, self.mesh, self._first = (
+            config.total_steps(1),
+            mesh,
+            variables["params"]["head"],
+        )
+        numbers = Numbers.of(config.optimizer, 0, self.steps, len(train), objective.unit)
+        sparse = config.optimizer.l1 > 0
+        conditioning = condition(
+            train, normalization, objective, float(numbers.l2), diagonal=sparse
+        )
+
+        values = len(train) * math.prod(train.store.shape) / mesh.size
+        parts = math.ceil(values / _VALUES_A_PART[on_cpu()])
+        parts = min(parts, math.ceil(len(train) / mesh.size / _LEAST_IN_A_PART))
+        places = np.arange(len(train) + -len(train) % (parts * mesh.size))
+        filled = train.take(places % len(train))
+        columns = (
+            normalization.stage(filled.load()),
+            objective.encode(filled.labels),
+            places < len(train),
+        )
+        self._problem = Problem(
+            *jax.device_put(columns, by_example(mesh)),
+            *jax.device_put((conditioning, numbers), replicated(mesh)),
+        )
+        splitting = Splitting(mesh, parts, independent=True)
+        self._solver = _Solver(
+            normalization, objective, splitting, config.optimizer.tolerance, sparse
+        )
+        self._many = jax.jit(self._solver.many, out_shardings=replicated(mesh))
+
+    def start(self) -> ConvexState:
+        return jax.jit(self._solver.start)(self._problem.conditioning, self._first)
+
+    def advance(self, state: ConvexState, count: int) -> ConvexState:
+        return self._many(state, self._problem, np.int32(count))
+
+    def report(self, state: ConvexState) -> tuple[ConvexState, Metrics]:
+        objective = float(state.objective) * self._solver.objective.unit**2
+        return state, {"objective": objective, "residual": float(state.residual)}
+
+    def variables(self, state: ConvexState) -> Tree:
+        return {"params": {"head": _to_weights(self._problem.conditioning, state.point)}}
+
+
+_to_weights = jax.jit(Conditioning.to_weights)

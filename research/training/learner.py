@@ -1,0 +1,31 @@
+"""What the loop needs of a way to fit a model."""
+
+from typing import Any, Protocol
+
+from jax.sharding import Mesh
+
+from research.models.calling import Tree
+from research.training.metrics import Metrics
+
+RUNNING, CONVERGED, DIVERGED = range(3)
+
+State = Any  # A named tuple of arrays, with a `step` and a `status` among them.
+
+
+class Learner(Protocol):
+    """A state and the data alone decide the next state, however the steps are grouped."""
+
+    steps: int
+    steps_between_validations: int
+    mesh: Mesh
+
+    def start(self) -> State: ...
+
+    def advance(self, state: State, count: int) -> State:
+        """Takes `count` steps, or fewer if it converges or diverges. The old state is used up."""
+
+    def report(self, state: State) -> tuple[State, Metrics]:
+        """How training has gone since the last report."""
+
+    def variables(self, state: State) -> Tree:
+        """The model's variables, to evaluate."""

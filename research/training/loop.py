@@ -1,0 +1,149 @@
+"""The training loop: advance, log, validate, keep the best, and checkpoint."""
+
+import dataclasses
+import math
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from flax import serialization
+
+from research.base.devices import replicated
+from research.base.errors import Stopped, UserError
+from research.base.progress import progress, say
+from research.models.calling import Tree
+from research.runs.checkpoints import Checkpoints
+from research.runs.journal import Journal
+from research.training import interrupts
+from research.training.config import TrainConfig
+from research.training.learner import DIVERGED, RUNNING, Learner, State
+from research.training.metrics import Metrics
+
+_LOG_LINES = 100
+_SECONDS_A_DISPATCH = 1.0  # So that a signal is answered soon.
+# By the clock, checkpoints are this many seconds apart, and this many times their own duration.
+_SECONDS_APART, _DURATIONS_APART = 10, 50
+
+
+class DivergedError(UserError):
+    pass
+
+
+@dataclasses.dataclass
+class Outcome:
+    """What a checkpoint holds besides the learner's state."""
+
+    lines: list[Metrics]
+    variables: Tree = dataclasses.field(default_factory=dict)  # The best so far.
+    step: int = 0  # Of the best.
+    validation: Metrics | None = None
+    seconds: float = 0.0
+
+
+@dataclasses.dataclass
+class Loop:
+    """`rank` orders validation scores, highest best. Without it, the last state is the best."""
+
+    learner: Learner
+    config: TrainConfig
+    checkpoints: Checkpoints
+    journal: Journal
+    validate: Callable[[Tree], Metrics] | None = None
+    rank: Callable[[Metrics], Any] | None = None
+    split: str = "train"
+
+    def run(self, earlier_lines: Sequence[Metrics] = ()) -> Outcome:
+        """Trains to the end, from the last whole checkpoint if there is one."""
+        total, pace = self.learner.steps, 1
+        log_every = math.ceil(total / _LOG_LINES)
+        validate_every = self.config.eval_every or self.learner.steps_between_validations
+        save_every = self.config.checkpoint_every or total
+        periods = log_every, validate_every, save_every
+
+        state, outcome = self._begin(list(earlier_lines))
+        step, done = int(state.step), self._is_done(state)
+        save_due = time.monotonic() + _SECONDS_APART
+        with interrupts.held_back() as signal, progress("Training steps", total - step) as advance:
+            while not done:
+                began, before = time.monotonic(), step
+                count = min(pace, total - step, *(period - step % period for period in periods))
+                state = self.learner.advance(state, count)
+                step, done = int(state.step), self._is_done(state)
+                pace = math.ceil(count * _SECONDS_A_DISPATCH / (time.monotonic() - began + 1e-6))
+                self._check(int(state.status) != DIVERGED, step)
+                advance(step - before)
+
+                if done or step % log_every == 0:
+                    state, line = self.learner.report(state)
+                    self._log(outcome, {"split": self.split, "step": step, **line})
+                if done or step % validate_every == 0:
+                    self._judge(state, outcome)
+                outcome.seconds += time.monotonic() - began
+
+                stop = signal()
+                late = self.config.checkpoint_every is None and time.monotonic() > save_due
+                if done or stop or late or step % save_every == 0:
+                    seconds = self._save(state, outcome)
+                    save_due = time.monotonic() + max(_SECONDS_APART, _DURATIONS_APART * seconds)
+                if stop:
+                    raise Stopped(f"Saved step {step:,}. The same command continues.", stop)
+        return outcome
+
+    def _begin(self, lines: list[Metrics]) -> tuple[State, Outcome]:
+        if saved := self.checkpoints.latest():
+            arrays, notes = saved
+            state = serialization.from_state_dict(
+                jax.eval_shape(self.learner.start), arrays["state"]
+            )
+            outcome = Outcome(**notes, variables=arrays["best"])
+            say(f"Resuming from step {int(state.step):,} of {self.learner.steps:,}.")
+        else:
+            # Through the host, as a restored state comes, so that both give the same program.
+            state, outcome = jax.device_get(self.learner.start()), Outcome(lines)
+            self._save(state, outcome)
+        self.journal.restart(outcome.lines)
+        return jax.device_put(state, replicated(self.learner.mesh)), outcome
+
+    def _is_done(self, state: State) -> bool:
+        return int(state.step) == self.learner.steps or int(state.status) != RUNNING
+
+    def _judge(self, state: State, outcome: Outcome) -> None:
+        step, scores = int(state.step), None
+        variables = jax.tree.map(np.array, self.learner.variables(state))
+        if self.validate:
+            scores = self.validate(variables)
+            self._check(math.isfinite(scores["loss"]), step)
+            self._log(outcome, {"split": "validation", "step": step, **scores})
+            shown = [
+                f"{key} {scores[key]:.4f}" for key in ("loss", "accuracy", "rmse") if key in scores
+            ]
+            say(f"Step {step:,} of {self.learner.steps:,}: validation {', '.join(shown)}")
+        if not (self.rank and scores and outcome.validation) or self.rank(scores) > self.rank(
+            outcome.validation
+        ):
+            outcome.variables, outcome.step, outcome.validation = variables, step, scores
+
+    def _log(self, outcome: Outcome, line: Metrics) -> None:
+        outcome.lines.append(line)
+        self.journal.add(line)
+
+    def _save(self, state: State, outcome: Outcome) -> float:
+        """Returns the seconds that it took."""
+        began, state = time.monotonic(), jax.device_get(state)
+        weights = jax.tree.leaves(self.learner.variables(state))
+        self._check(all(np.isfinite(leaf).all() for leaf in weights), int(state.step))
+        notes = vars(outcome).copy()
+        arrays = {"state": serialization.to_state_dict(state), "best": notes.pop("variables")}
+        self.checkpoints.save(int(state.step), arrays, notes)
+        return time.monotonic() - began
+
+    def _check(self, sound: bool, step: int) -> None:
+        if not sound:
+            kept = self.checkpoints.steps()
+            raise DivergedError(
+                f"Training diverged at step {step:,}. Lower optimizer.learning_rate, or set "
+                "optimizer.clip."
+                + (f" The checkpoint of step {kept[-1]:,} is kept." if kept else "")
+            )

@@ -1,0 +1,79 @@
+"""A model in evaluation mode, on batches of one fixed size and always in float32."""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator
+
+import flax.linen as nn
+import jax
+import numpy as np
+from jaxtyping import Array
+
+from research.base import devices
+from research.base.errors import UserError
+from research.base.parallel import thread_map
+from research.data.normalization import Normalization
+from research.models.backbone import Backbone
+from research.models.calling import Tree, mode
+
+_ACCELERATOR_BATCH = 128
+
+
+class Network:
+    """One batch size gives one program, so an image gets the same answer in any company."""
+
+    def __init__(self, model: nn.Module, normalization: Normalization, cpu_batch: int) -> None:
+        self.model, self.normalization = model, normalization
+        if devices.on_cpu():
+            self.batch = cpu_batch
+            self._weights = self._inputs = jax.local_devices()[0]
+        else:
+            mesh = devices.make_mesh()
+            self.batch = _ACCELERATOR_BATCH * mesh.size
+            self._weights, self._inputs = devices.replicated(mesh), devices.by_example(mesh)
+        self._compiled = functools.cache(self._compile)
+
+    def outputs(self, variables: Tree, batches: Iterable[np.ndarray]) -> np.ndarray:
+        return self.map(_outputs, variables, batches)
+
+    def features(self, variables: Tree, batches: Iterable[np.ndarray]) -> np.ndarray:
+        if not hasattr(self.model, "encode"):
+            raise UserError("This module has no features. Subclass research.models.Backbone.")
+        return self.map(_features, variables, batches)
+
+    def map(
+        self, function: Callable[..., Array], variables: Tree, batches: Iterable[np.ndarray]
+    ) -> np.ndarray:
+        """`function(model, variables, inputs)` over batches of stored values, of any sizes."""
+        compiled, variables = self._compiled(function), jax.device_put(variables, self._weights)
+
+        def run(batch: np.ndarray) -> np.ndarray:
+            staged = self.normalization.stage(batch)
+            filled = np.resize(staged, (self.batch, *batch.shape[1:]))
+            return np.asarray(compiled(variables, jax.device_put(filled, self._inputs)))[
+                : len(batch)
+            ]
+
+        pieces = self._pieces(batches)
+        first = run(next(pieces))  # Alone, so that only one thread compiles.
+        return np.concatenate([first, *(thread_map if devices.on_cpu() else map)(run, pieces)])
+
+    def _pieces(self, batches: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+        for batch in batches:
+            yield from np.split(batch, range(self.batch, len(batch), self.batch))
+
+    def _compile(self, function: Callable[..., Array]) -> Callable[[Tree, Array], Array]:
+        def program(variables: Tree, staged: Array) -> Array:
+            with jax.default_matmul_precision("highest"):
+                return function(self.model, variables, self.normalization.finish(staged)).astype(
+                    "float32"
+                )
+
+        return jax.jit(program)
+
+
+def _outputs(model: nn.Module, variables: Tree, inputs: Array) -> Array:
+    return model.apply(variables, inputs, **mode(model, False))
+
+
+def _features(model: Backbone, variables: Tree, inputs: Array) -> Array:
+    return model.apply(variables, inputs, stages=False, method="encode").pooled

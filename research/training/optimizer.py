@@ -1,0 +1,113 @@
+"""One update of the parameters: schedule, penalties, the Optax rule, and L1's proximal step."""
+
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, ArrayLike
+
+from research.models.calling import Tree, weight_mask
+from research.training.config import OptimizerConfig
+
+_EPSILON = 1e-8
+# Muon's updates get the typical size of Adam's, so that rates and decays carry over.
+_ADAM_RMS = 0.2
+
+
+class Numbers(NamedTuple):
+    """Arguments of the compiled step, so that runs which differ only in them share it."""
+
+    seed: Any
+    steps: Any
+    warmup_steps: Any
+    learning_rate: Any
+    weight_decay: Any
+    l2: Any  # Over the number of examples, as is l1.
+    l1: Any
+
+    @classmethod
+    def of(cls, config: OptimizerConfig, seed: int, steps: int, examples: int, unit: float) -> Self:
+        # Targets divided by `unit` scale the loss and L2 by its square, but L1 only by itself.
+        penalties = config.l2 / examples, config.l1 / examples / unit
+        rates = round(config.warmup * steps), config.learning_rate, config.weight_decay
+        return cls(np.uint32(seed), np.int32(steps), *map(np.float32, (*rates, *penalties)))
+
+
+def learning_rate(config: OptimizerConfig, numbers: Numbers, step: ArrayLike) -> Array:
+    """For the update that follows `step` others. Neither the first nor the last is wasted on 0."""
+    rising = (step + 1) / jnp.maximum(numbers.warmup_steps, 1)
+    share = (step - numbers.warmup_steps) / jnp.maximum(numbers.steps - numbers.warmup_steps, 1)
+    after = (1 + jnp.cos(jnp.pi * share)) / 2 if config.schedule == "cosine" else 1
+    return numbers.learning_rate * jnp.where(step < numbers.warmup_steps, rising, after)
+
+
+def initial_state(config: OptimizerConfig, params: Tree) -> Tree:
+    return _rule(config, 0.0, 0.0).init(params)
+
+
+def update(
+    config: OptimizerConfig, numbers: Numbers, rate: Array, params: Tree, grads: Tree, state: Tree
+) -> tuple[Tree, Tree]:
+    """The new parameters and optimizer state."""
+    weights = weight_mask(params)
+    if config.l2:
+        grads = jax.tree.map(lambda g, p, w: g + numbers.l2 * p if w else g, grads, params, weights)
+    updates, state = _rule(config, rate, numbers.weight_decay).update(grads, state, params)
+    params = optax.apply_updates(params, updates)
+    if config.l1:
+        reach = _step_sizes(config, rate, state, params)
+        params = jax.tree.map(
+            lambda p, size, w: shrink(p, numbers.l1 * size) if w else p, params, reach, weights
+        )
+    return params, state
+
+
+def shrink(weights: Array, amount: ArrayLike) -> Array:
+    """The proximal step of the L1 norm: towards zero, and no further."""
+    return weights - jnp.clip(weights, -amount, amount)
+
+
+def _rule(config: OptimizerConfig, rate: Any, decay: Any) -> optax.GradientTransformation:
+    clip = optax.identity() if config.clip is None else optax.clip_by_global_norm(config.clip)
+    if config.name == "sgd":
+        coupled = optax.add_decayed_weights(decay, weight_mask)
+        return optax.chain(clip, coupled, optax.sgd(rate, config.momentum))
+    if config.name == "adamw":
+        rule = optax.adam(rate, config.momentum, config.beta2, _EPSILON)
+    else:
+        rule = optax.contrib.muon(
+            rate,
+            beta=config.momentum,
+            adam_b1=config.momentum,
+            adam_b2=config.beta2,
+            muon_weight_dimension_numbers=_hidden_matrices,
+            consistent_rms=_ADAM_RMS,
+        )
+    return optax.chain(clip, rule, optax.add_decayed_weights(-rate * decay, weight_mask))
+
+
+def _hidden_matrices(params: Tree) -> Tree:
+    """The weights that Muon orthogonalises. Adam takes the rest, with the first and last layers."""
+
+    def axes(path: Any, leaf: Any) -> optax.contrib.MuonDimensionNumbers | None:
+        # Optax asks again about a tree in which Adam's parameters are empty nodes.
+        if not isinstance(leaf, optax.MaskedNode) and hidden[path]:
+            return optax.contrib.MuonDimensionNumbers(tuple(range(leaf.ndim - 1)), -1)
+        return None
+
+    hidden = dict(jax.tree.leaves_with_path(weight_mask(params, outside=("stem", "head"))))
+    return jax.tree.map_with_path(axes, params, is_leaf=lambda x: isinstance(x, optax.MaskedNode))
+
+
+def _step_sizes(config: OptimizerConfig, rate: Array, state: Tree, params: Tree) -> Tree:
+    """How far a steady gradient of 1 moves each parameter in a step.
+
+    Shrinking by this much times the penalty makes the resting points those of the objective.
+    """
+    if config.name == "sgd":
+        return jax.tree.map(lambda _: rate / (1 - config.momentum), params)
+    adam = optax.tree.get(state, "ScaleByAdamState")
+    squares = optax.tree.bias_correction(adam.nu, config.beta2, adam.count)
+    return jax.tree.map(lambda square: rate / (jnp.sqrt(square) + _EPSILON), squares)

@@ -1,0 +1,69 @@
+"""How a model is best run on this hardware. No choice here changes a result beyond rounding."""
+
+import math
+from typing import NamedTuple
+
+from jax.sharding import Mesh
+
+from research.base import devices
+from research.base.errors import UserError
+from research.base.parallel import core_count
+from research.models.shapes import Outline
+from research.training.config import TrainConfig
+from research.training.gradients import Splitting
+
+# On a CPU, a part should stay in cache, yet use each weight often enough to repay loading it.
+_USES_OF_A_WEIGHT = 256
+_MOST_CPU_DEVICES = 4
+# Multiply-adds for an example, below which converting to bfloat16 costs what it saves.
+_FLOPS_FOR_BFLOAT16 = {True: 5e7, False: 1e6}  # By whether it is on a CPU.
+
+
+class Plan(NamedTuple):
+    splitting: Splitting
+    bfloat16: bool
+
+
+def cache_sized(outline: Outline) -> int:
+    """How many examples a CPU should take at once."""
+    uses = max(1, outline.flops / max(1, outline.parameters))
+    return math.ceil(_USES_OF_A_WEIGHT / uses)
+
+
+def evaluation_batch(outline: Outline) -> int:
+    """On a CPU. It is larger than a training part, since nothing is kept for a gradient."""
+    return 2 * cache_sized(outline)
+
+
+def _start_devices(examples: int, outline: Outline) -> Mesh:
+    """For batches of this size. It must come before JAX's first computation to have its effect."""
+    devices.cache_compilations()
+    worthwhile = min(core_count(), _MOST_CPU_DEVICES, max(1, examples // cache_sized(outline)))
+    devices.divide_cpu(max(n for n in range(1, worthwhile + 1) if examples % n == 0))
+    return devices.make_mesh()
+
+
+def make_plan(config: TrainConfig, outline: Outline) -> Plan:
+    # A user's module may mix a batch's examples, as BatchNorm does, so only they may split it.
+    independent = config.model.module is None and set(outline.variables) == {"params"}
+    if config.optimizer.name == "lbfgs":  # It pads the data to suit any mesh.
+        return Plan(
+            Splitting(_start_devices(_MOST_CPU_DEVICES * cache_sized(outline), outline), 1, True),
+            False,
+        )
+    part = config.batch_size // config.accumulation
+    mesh = _start_devices(part if independent else 1, outline)
+    if part % mesh.size:
+        multiple = mesh.size * config.accumulation
+        raise UserError(
+            f"batch_size={config.batch_size} cannot be shared by {mesh.size} devices with "
+            f"accumulation={config.accumulation}. Make it a multiple of {multiple}."
+        )
+    parts = config.accumulation
+    if independent and devices.on_cpu():
+        share = part // mesh.size
+        most = max(1, round(share / cache_sized(outline)))
+        parts *= max(n for n in range(1, most + 1) if share % n == 0)
+    gains = devices.has_fast_bfloat16() and outline.flops >= _FLOPS_FOR_BFLOAT16[devices.on_cpu()]
+    bfloat16 = gains if config.precision == "auto" else config.precision == "bfloat16"
+    return Plan(Splitting(mesh, parts, independent), bfloat16)

@@ -1,0 +1,157 @@
+"""The training step: augment, differentiate and update, many times in one dispatch."""
+
+import dataclasses
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from research.base.devices import by_example
+from research.data.augment.pipeline import augment
+from research.data.feeds import Supply
+from research.data.normalization import Normalization
+from research.data.order import example_keys, initial_key
+from research.models.backbone import Backbone
+from research.models.calling import Tree, mode, weight_mask
+from research.training import optimizer
+from research.training.config import TrainConfig
+from research.training.gradients import Totals, masked_totals
+from research.training.learner import DIVERGED, RUNNING
+from research.training.objective import Objective
+from research.training.optimizer import Numbers
+from research.training.plan import Plan
+
+# A loss can explode without ever overflowing. This many times the first counts as divergence.
+_EXPLODED = 1e8
+
+
+class TrainState(NamedTuple):
+    step: Array
+    status: Array
+    params: Tree
+    stats: Tree  # The model's other collections, such as BatchNorm's.
+    optimizer: Tree
+    average: Tree  # Of all the variables, if there is an EMA.
+    first_loss: Array
+    totals: Totals  # Since the last report.
+
+
+class Batch(NamedTuple):
+    inputs: Float[Array, "batch ..."]
+    targets: Float[Array, "batch targets"]
+    counts: Bool[Array, " batch"]  # False for what fills up an epoch's last batch.
+    keys: PRNGKeyArray
+
+
+@dataclasses.dataclass(frozen=True)
+class Step:
+    """All that is fixed when the step is compiled. Its methods are pure."""
+
+    config: TrainConfig
+    model: nn.Module
+    example: tuple[int, ...]
+    normalization: Normalization
+    objective: Objective
+    plan: Plan
+    streamed: bool = False
+    cropped: bool = False
+
+    def initial_state(self, seed: Array) -> TrainState:
+        inputs = jnp.zeros((1, *self.example))
+        outputs, variables = self.model.init_with_output(
+            initial_key(seed), inputs, **mode(self.model, False)
+        )
+        targets = self.objective.targets(jnp.zeros(1, jnp.int32))
+        totals = masked_totals(self.objective.measures(outputs, targets), jnp.zeros(1, bool))
+        params = variables["params"]
+        return TrainState(
+            step=jnp.int32(0),
+            status=jnp.int32(RUNNING),
+            params=params,
+            stats={name: tree for name, tree in variables.items() if name != "params"},
+            optimizer=optimizer.initial_state(self.config.optimizer, params),
+            average=variables if self.config.optimizer.ema else {},
+            first_loss=jnp.float32(0),
+            totals=optax.tree.zeros_like(totals),
+        )
+
+    def many(self, state: TrainState, numbers: Numbers, supply: Supply) -> TrainState:
+        """The count is data, so one program serves any grouping of the steps, bit for bit."""
+        first = state.step
+        return jax.lax.while_loop(
+            lambda state: (state.step < first + supply.steps) & (state.status == RUNNING),
+            lambda state: self.one(state, numbers, supply, supply.examples[state.step - first]),
+            state,
+        )
+
+    def one(
+        self, state: TrainState, numbers: Numbers, supply: Supply, examples: Int[Array, " batch"]
+    ) -> TrainState:
+        config, batch = self.config.optimizer, self.batch(state.step, numbers, supply, examples)
+        grads, totals, stats = self.plan.splitting.gradient(
+            self.measure, state.params, state.stats, batch
+        )
+        # A short last batch takes a short step, so that every example has the same say.
+        grads = optax.tree.scale(1 / min(len(examples), len(supply.labels)), grads)
+        rate = optimizer.learning_rate(config, numbers, state.step)
+        params, rule = optimizer.update(config, numbers, rate, state.params, grads, state.optimizer)
+
+        step, average = state.step + 1, state.average
+        if config.ema:  # Corrected as Adam's moments are, so the initial weights leave no trace.
+            share = (1 - config.ema) / -jnp.expm1(step * jnp.log1p(config.ema - 1))
+            average = jax.tree.map(
+                lambda old, new: (old + share * (new - old)).astype(old.dtype),
+                average,
+                {"params": params, **stats},
+            )
+        loss = jnp.abs(totals["loss"] / totals["count"])
+        first_loss = jnp.where(step == 1, loss, state.first_loss)
+        sound = jnp.isfinite(loss) & (loss <= _EXPLODED * jnp.maximum(first_loss, 1))
+        status = jnp.where(sound, state.status, DIVERGED)
+        totals = optax.tree.add(state.totals, totals)
+        return TrainState(step, status, params, stats, rule, average, first_loss, totals)
+
+    def batch(
+        self, step: Array, numbers: Numbers, supply: Supply, examples: Int[Array, " batch"]
+    ) -> Batch:
+        examples = jax.lax.with_sharding_constraint(examples, by_example(self.plan.splitting.mesh))
+        rows = jnp.maximum(examples, ~examples)
+        inputs = supply.inputs if self.streamed else supply.inputs.at[rows].get(mode="clip")
+        targets = self.objective.targets(supply.labels.at[rows].get(mode="clip"))
+        augment_keys, model_keys = example_keys(numbers.seed, step, examples)
+        inputs, targets = augment(
+            self.config.augment, self.normalization, augment_keys, inputs, targets, self.cropped
+        )
+        return Batch(inputs, targets, examples >= 0, model_keys)
+
+    def measure(self, params: Tree, stats: Tree, batch: Batch) -> tuple[Totals, Tree]:
+        def apply(inputs: Array, key: PRNGKeyArray) -> tuple[Array, Tree]:
+            variables, training = {"params": params, **stats}, mode(self.model, True)
+            return self.model.apply(variables, inputs, **training, rngs=key, mutable=list(stats))
+
+        inputs = batch.inputs
+        if self.plan.bfloat16:
+            params, inputs = self._lowered(params, inputs)
+        with jax.default_matmul_precision(None if self.plan.bfloat16 else "highest"):
+            if self.plan.splitting.independent and self._is_random:
+                # With a key each, what an example drops does not depend on how a batch is split.
+                outputs = jax.vmap(apply)(inputs[:, None], batch.keys)[0][:, 0]
+            else:
+                outputs, stats = apply(inputs, batch.keys[0])
+            measures = self.objective.measures(outputs.astype(jnp.float32), batch.targets)
+        return masked_totals(measures, batch.counts), stats
+
+    @property
+    def _is_random(self) -> bool:
+        return any(getattr(self.model, key, 0) for key in ("dropout", "stochastic_depth"))
+
+    def _lowered(self, params: Tree, inputs: Array) -> tuple[Tree, Array]:
+        if not isinstance(self.model, Backbone):  # Flax's layers take the widest type they meet.
+            return optax.tree.cast(params, jnp.bfloat16), inputs.astype(jnp.bfloat16)
+        weights = weight_mask(params, outside=("head",))
+        return jax.tree.map(
+            lambda p, w: p.astype(jnp.bfloat16) if w else p, params, weights
+        ), inputs
