@@ -18,12 +18,13 @@ lint: $(VENV)/with-dev
 	$(BIN)/lint-imports
 
 # These two take CIFAR=FOLDER and FASHION=FOLDER: see docs/performance.md.
-test-slow: $(VENV)/with-dev $(VENV)/with-tensorflow
+test-slow: $(VENV)/with-dev $(VENV)/with-tensorflow $(VENV)/with-peers
 	$(BIN)/python -m pytest -m slow -rs
 
-bench: $(VENV)/with-bench
+bench: $(VENV)/with-peers
 	$(BIN)/python -m benchmarks.knn --cifar="$$CIFAR" --fashion="$$FASHION"
 	$(BIN)/python -m benchmarks.loading --cifar="$$CIFAR"
+	$(BIN)/python -m benchmarks.training --fashion="$$FASHION"
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.version_info < (3, 11) and sys.exit("Python 3.11 or later is needed: make PYTHON=python3.12")'

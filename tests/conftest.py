@@ -1,9 +1,16 @@
 import socket
+import sys
 
+import jax
 import pytest
 
+from research import main
+from research.base.flags import run_command
 from research.data.config import DataConfig
 from research.data.dataset import load_dataset
+
+# So that whatever a test trains goes through a real mesh, in whichever order the tests run.
+jax.config.update("jax_num_cpu_devices", 2)
 
 
 @pytest.fixture(autouse=True)
@@ -16,6 +23,22 @@ def _isolated(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("RESEARCH_CACHE", str(tmp_path_factory.mktemp("cache")))
     monkeypatch.setattr(socket, "getaddrinfo", refuse)
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    """Runs a command in this process, and gives its exit status and what it printed."""
+
+    def call(*arguments, module=main):
+        monkeypatch.setattr(sys, "argv", ["research", *map(str, arguments)])
+        capsys.readouterr()
+        try:
+            run_command(module.main)
+        except SystemExit as stop:
+            return stop.code, capsys.readouterr().err
+        return 0, "".join(capsys.readouterr())
+
+    return call
 
 
 @pytest.fixture(scope="session")

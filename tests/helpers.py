@@ -1,4 +1,4 @@
-"""Oracles and file writers that share no code with the product."""
+"""Oracles and file writers that share no code with the product, and short ways to call it."""
 
 import collections
 import csv
@@ -12,8 +12,13 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+import research
+from research.base.config import override
 from research.data.config import DataConfig
 from research.data.dataset import load_dataset
+from research.experiments import train as training
+from research.experiments.configs import TrainExperiment
+from research.runs.claim import Destination
 
 ROOT = Path(__file__).parent.parent
 
@@ -82,6 +87,40 @@ def write_idx(path, array):
 def read_csv(path):
     with open(path, newline="", encoding="utf-8") as file:
         return list(csv.DictReader(file))
+
+
+def write_blobs(path="blobs.npz", count=200, classes=3, shape=(6,), seed=0):
+    """Overlapping classes, with a test split of 40. Shapes of three axes are 8-bit images."""
+    rng = np.random.default_rng(seed)
+    labels = np.arange(count + 40) % classes
+    inputs = rng.normal(size=(classes, *shape))[labels] + 1.5 * rng.normal(
+        size=(len(labels), *shape)
+    )
+    if len(shape) == 3:
+        inputs = np.clip(128 + 30 * inputs, 0, 255).astype(np.uint8)
+    arrays = {
+        "x_train": inputs[:count],
+        "y_train": labels[:count],
+        "x_test": inputs[count:],
+        "y_test": labels[count:],
+    }
+    np.savez(path, **arrays)
+    return arrays
+
+
+def training_config(source="blobs.npz", **keys):
+    """A key's dots are written as two underscores."""
+    config = TrainExperiment(steps=20, batch_size=16)
+    config.data.source = str(source)
+    for key, value in keys.items():
+        override(config, key.replace("__", "."), value)
+    config.check()
+    return config
+
+
+def trained(source="blobs.npz", workdir="run", **keys):
+    training.run(training_config(source, **keys), Destination("test", str(workdir)), {})
+    return research.load(workdir)
 
 
 def run_module(module, *arguments, **environment):

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 import zipfile
@@ -7,24 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from research import audit, main
-from research.base.flags import run_command
+from research import audit
 from tests.helpers import ROOT, read_csv, run_module
 
 QUICK = ["--config.data.train_limit=100", "--config.data.test_limit=20"]
-
-
-@pytest.fixture
-def command(monkeypatch, capsys):
-    def call(*arguments, module=main):
-        monkeypatch.setattr(sys, "argv", ["research", *arguments])
-        try:
-            run_command(module.main)
-        except SystemExit as stop:
-            return stop.code, capsys.readouterr().err
-        return 0, "".join(capsys.readouterr())
-
-    return call
 
 
 def test_the_shipped_config_makes_a_whole_run_folder_and_then_leaves_it_alone():
@@ -64,7 +51,7 @@ def test_overrides_apply_to_a_users_file_in_any_order(command):
 
 
 def test_help_lists_the_configs_and_a_configs_keys(command):
-    assert "knn  k-NN on raw pixels" in command("--help")[1]
+    assert re.search("knn +k-NN on raw pixels", command("--help")[1])
     assert "--config.metric=l1,l2" in command("--config=knn", "--help")[1]
     assert "--config.data.image_size" in command("--help", module=audit)[1]
 

@@ -12,7 +12,6 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 from research.base.errors import UserError, check_choice, suggestion
 
-
 Keys = dict[str, tuple[dataclasses.Field, Any]]  # Each name's field and type.
 
 
@@ -57,7 +56,7 @@ class Section:
             raise AttributeError(name)
 
     def _keys(self) -> Keys:
-        return keys_of(type(self))
+        return keys_of(typing.cast(Any, type(self)))
 
     def _key(self, name: str) -> tuple[dataclasses.Field, Any]:
         if name not in (keys := self._keys()):

@@ -1,6 +1,7 @@
 """What the commands share: absl flags, `--config.KEY=VALUE` overrides, and short errors."""
 
 import io
+import os
 import sys
 import textwrap
 from collections.abc import Callable, Sequence
@@ -18,6 +19,9 @@ def run_command(command: Callable[[list[str]], None]) -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # A name may not fit the locale.
     try:
         command(sys.argv)
+    except BrokenPipeError:  # The reader, such as `head`, has had enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
     except (UserError, OSError) as error:
         say(f"error: {error}")
         sys.exit(1)
@@ -31,9 +35,19 @@ def run_command(command: Callable[[list[str]], None]) -> None:
 
 def run_flags() -> flags.FlagValues:
     """The flags of a command that writes a run folder."""
-    values = flags.FlagValues()
-    flags.DEFINE_string("workdir", None, "The run folder. By default, one under runs/.", values)
+    values = _folder_flags("The run folder. By default, one under runs/.")
     flags.DEFINE_boolean("fresh", False, "Start again beside an earlier run.", values)
+    return values
+
+
+def finished_run_flags() -> flags.FlagValues:
+    """The flags of a command that reads a run folder."""
+    return _folder_flags("A finished run's folder.")
+
+
+def _folder_flags(doc: str) -> flags.FlagValues:
+    values = flags.FlagValues()
+    flags.DEFINE_string("workdir", None, doc, values)
     flags.DEFINE_boolean("help", False, "Show this text.", values, short_name="h")
     return values
 

@@ -134,9 +134,7 @@ def list_examples(config: DataConfig) -> Listing:
 
 
 def apply_limits(examples: Listing, config: DataConfig) -> Listing:
-    return examples.take(
-        _within_limits(examples.splits, labels.number_classes(examples)[1], config)
-    )
+    return examples.take(within_limits(examples.splits, labels.number_classes(examples)[1], config))
 
 
 def load_dataset(config: DataConfig) -> Dataset:
@@ -149,7 +147,7 @@ def load_dataset(config: DataConfig) -> Dataset:
 
     # A cut must see every example to find the duplicates. Without one, decode only what is used.
     if has_test := TEST in examples.splits:
-        kept = _within_limits(examples.splits, targets, config)
+        kept = within_limits(examples.splits, targets, config)
         examples, targets = examples.take(kept), targets[kept]
     decoded = decode_all(examples, config)
     decoded.check(examples, config.source)
@@ -160,7 +158,7 @@ def load_dataset(config: DataConfig) -> Dataset:
         cut = _cut(everything.take(pool), TEST, config.test_fraction, (config.seed, _TEST_CUT))
         say(f"The source has no labelled test split: cut {cut.sum():,} examples from training.")
         where[pool[cut]] = TEST
-        kept = _within_limits(where, targets, config)
+        kept = within_limits(where, targets, config)
         everything, where = everything.take(kept), where[kept]
 
     train, validation, test = (everything.take(where == name) for name in (TRAIN, VALIDATION, TEST))
@@ -195,7 +193,7 @@ def _cut(pool: Split, name: str, fraction: float, seed: tuple[int, int]) -> np.n
     return held_out
 
 
-def _within_limits(where: np.ndarray, targets: np.ndarray, config: DataConfig) -> np.ndarray:
+def within_limits(where: np.ndarray, targets: np.ndarray, config: DataConfig) -> np.ndarray:
     kept = np.ones(len(where), bool)
     for name, limit in ((TRAIN, config.train_limit), (TEST, config.test_limit)):
         rows = np.flatnonzero(where == name)

@@ -90,7 +90,7 @@ class _Streamed:
         self._rows, self._shape, self._labels = train.rows, Shape(*train.store.shape), labels
         self._originals, self._normalization, self._mesh = originals, normalization, mesh
         self._worker = ThreadPoolExecutor(1)
-        self._begin = functools.lru_cache(2)(functools.partial(self._worker.submit, self._load))
+        self._begin = functools.lru_cache(2)(lambda *at: self._worker.submit(self._load, *at))
 
     def supplies(self, order: Order, first: int, count: int) -> Iterator[Supply]:
         for step in range(first, first + count):

@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, ArrayLike
 
 from research.data.dataset import Split
 
@@ -58,7 +58,7 @@ class Normalization:
             staged[start : start + size] = (inputs[start : start + size] - mean) / std
         return staged
 
-    def finish(self, staged: Array) -> Array:
+    def finish(self, staged: ArrayLike) -> Array:
         """The device's part."""
         values = jnp.asarray(staged, jnp.float32)
         if not self.eight_bit:

@@ -48,6 +48,7 @@ class Setup:
                 "lbfgs needs the images in memory. Raise data.memory_gb, lower data.image_size, "
                 "or set optimizer.name=adamw."
             )
+        config.total_steps(Order(len(train), config.batch_size, config.seed).steps_per_epoch)
         objective = objectives.for_training(config, data.class_names, train.labels)
         # A linear model of two classes is the textbook's: one weight vector and a sigmoid.
         model = config.model.build(1 if classes == 2 and config.model.is_linear else classes or 1)

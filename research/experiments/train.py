@@ -13,6 +13,7 @@ from research.data.dataset import Split, load_dataset
 from research.experiments.configs import TrainExperiment
 from research.experiments.exhibits import exhibits
 from research.experiments.setup import Setup
+from research.inference.predictor import as_columns
 from research.inference.trained import save_weights
 from research.models.calling import Tree
 from research.reports.training import write_report
@@ -132,11 +133,10 @@ def _test(setup: Setup, network: Network, outcome: Outcome, folder: RunFolder) -
     save_weights(folder, network, outcome.variables, test.store.shape)
     folder.write_array("seen", len(seen := data.seen()), [seen])
     predictions, probabilities = setup.objective.decide(outputs)
-    if probabilities is None:
-        columns = test.labels.tolist(), predictions.tolist(), [""] * len(test)
-    else:
-        named = ([data.class_names[n] for n in numbers] for numbers in (test.labels, predictions))
-        columns = *named, probabilities.max(axis=1).round(6).tolist()  # type: ignore[assignment]
-    folder.write_predictions(zip(test.names, *columns, strict=True))
+    labels = (
+        [data.class_names[n] for n in test.labels] if data.class_names else test.labels.tolist()
+    )
+    columns = as_columns(data.class_names, predictions, probabilities)
+    folder.write_predictions(zip(test.names, labels, *columns, strict=True))
     folder.write_exhibits(exhibits(setup, network, outcome.variables, predictions, probabilities))
     return setup.objective.score(outputs, test.labels)

@@ -1,5 +1,6 @@
 """Whatever a caller passes as images, in the shape and type that a run was trained on."""
 
+import math
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -11,7 +12,9 @@ from research.base.errors import UserError
 from research.base.parallel import thread_map
 from research.data.images import Shape, UnreadableError, conform, decode
 
-_IMAGES_AT_ONCE = 1024
+
+def images_at_once(shape: tuple[int, ...]) -> int:
+    return min(max(2**26 // math.prod(shape), 1), 2**14)
 
 
 def as_batches(images: Any, shape: tuple[int, ...], dtype: str) -> Iterator[np.ndarray]:
@@ -25,8 +28,9 @@ def as_batches(images: Any, shape: tuple[int, ...], dtype: str) -> Iterator[np.n
         images = _with_batch_axis(np.asarray(images), shape)
     if not len(images := images if isinstance(images, np.ndarray) else list(images)):
         raise UserError("There are no images to predict.")
-    for start in range(0, len(images), _IMAGES_AT_ONCE):
-        batch = images[start : start + _IMAGES_AT_ONCE]
+    size = images_at_once(shape)
+    for start in range(0, len(images), size):
+        batch = images[start : start + size]
         if getattr(batch, "shape", ())[1:] == shape:
             yield check_values(batch, shape, dtype)
         else:

@@ -1,7 +1,7 @@
 """What every finished run can do, whichever way it learned."""
 
 import abc
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -58,6 +58,15 @@ class Predictor(abc.ABC):
 
     @abc.abstractmethod
     def score(self, batches: Iterable[np.ndarray], labels: np.ndarray) -> dict[str, Any]: ...
+
+
+def as_columns(
+    class_names: Sequence[str], predictions: np.ndarray, probabilities: np.ndarray | None
+) -> tuple[list[Any], list[Any]]:
+    """The `prediction` and `probability` columns of a CSV file."""
+    if probabilities is None:
+        return predictions.tolist(), [""] * len(predictions)
+    return [class_names[n] for n in predictions], probabilities.max(axis=1).round(6).tolist()
 
 
 class Keys(dict[str, Any]):

@@ -12,7 +12,7 @@ Tree = Any
 _NOT_WEIGHTS = re.compile(r"bias|scale|token|embed|posi|(^|_)(pos|cls)(_|$)", re.IGNORECASE)
 
 
-def mode(model: nn.Module, train: bool) -> dict[str, bool]:
+def mode(model: nn.Module, train: bool) -> dict[str, Any]:
     """The keyword that tells a module whether it is training, if it takes one."""
     keywords = inspect.signature(model.__call__).parameters
     known = {"train": train, "training": train, "is_training": train, "deterministic": not train}

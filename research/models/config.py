@@ -1,7 +1,6 @@
 """The names of the models, and the `model` section of a config."""
 
 import dataclasses
-import functools
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -12,7 +11,7 @@ from research.base.errors import UserError, check_choice
 from research.base.progress import say
 from research.models import mlp, swin, tnt, vit
 
-MODELS: dict[str, functools.partial[Any]] = {**mlp.SIZES, **vit.SIZES, **tnt.SIZES, **swin.SIZES}
+MODELS: dict[str, Any] = {**mlp.SIZES, **vit.SIZES, **tnt.SIZES, **swin.SIZES}
 
 
 @dataclasses.dataclass

@@ -77,7 +77,7 @@ class TNT(Transformer):
         for number, drop in enumerate(ramp(self.stochastic_depth, self.depth)):
             words = self.block(inner, drop, f"inner{number}")(words, train, None)
             found = Sentences(self.width, use_bias=False, name=f"join{number}")(words)
-            x += jnp.pad(rearrange(found, "b r c d -> b (r c) d"), ((0, 0), (1, 0), (0, 0)))
+            x = x + jnp.pad(rearrange(found, "b r c d -> b (r c) d"), ((0, 0), (1, 0), (0, 0)))
             queries = None if stages or number < self.depth - 1 else 1
             x = self.block(outer, drop, f"outer{number}")(x, train, queries)
             if stages:

@@ -5,13 +5,15 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator, PercentFormatter
 
 from research.reports.pictures import data_uri
 
 # From Okabe and Ito's palette, which colour-blind readers can tell apart.
-_METRIC_COLOURS = {"l1": "#0072B2", "l2": "#D55E00", "cosine": "#009E73"}
+BLUE, ORANGE, GREEN = "#0072B2", "#D55E00", "#009E73"
+_METRIC_COLOURS = {"l1": BLUE, "l2": ORANGE, "cosine": GREEN}
 _VOTE_LINES = {"majority": "-", "weighted": "--", "softmax": ":"}
 
 
@@ -42,10 +44,9 @@ def accuracy_against_k(scores: Sequence[Mapping[str, Any]], chosen: Mapping[str,
     axes.set_xticks(ticks, [str(k) for k in ticks])
     axes.xaxis.set_minor_locator(NullLocator())
     axes.yaxis.set_major_formatter(PercentFormatter(1))
-    axes.grid(axis="y", color="#e5e5e5")
-    axes.spines[["top", "right"]].set_visible(False)
+    tidy(axes)
     figure.legend(loc="outside right upper", frameon=False)
-    return _svg_uri(figure)
+    return svg_uri(figure)
 
 
 def confusion_heatmap(labels: np.ndarray, predictions: np.ndarray, classes: int) -> str:
@@ -59,7 +60,7 @@ def confusion_heatmap(labels: np.ndarray, predictions: np.ndarray, classes: int)
     image = axes.imshow(shares, cmap="Blues", vmin=0, extent=extent, interpolation="none")
     axes.set(xlabel="Predicted class number", ylabel="True class number")
     figure.colorbar(image, label="Share of the true class", format=PercentFormatter(1))
-    return _svg_uri(figure)
+    return svg_uri(figure)
 
 
 def _spaced(ks: Sequence[int]) -> list[int]:
@@ -71,7 +72,12 @@ def _spaced(ks: Sequence[int]) -> list[int]:
     return kept
 
 
-def _svg_uri(figure: Figure) -> str:
+def tidy(axes: Axes) -> None:
+    axes.grid(axis="y", color="#e5e5e5")
+    axes.spines[["top", "right"]].set_visible(False)
+
+
+def svg_uri(figure: Figure) -> str:
     file = io.BytesIO()
     figure.savefig(file, format="svg", metadata={"Date": None})
     return data_uri(file.getvalue(), "image/svg+xml")

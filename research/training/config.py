@@ -20,7 +20,7 @@ class OptimizerConfig(Section):
     name: Literal["sgd", "adamw", "muon", "lbfgs"] = option(
         "adamw", "sgd, adamw, muon, or lbfgs (full batch, for the linear model)."
     )
-    learning_rate: float = option(1e-3, "At its peak.", least=0)
+    learning_rate: float = option(1e-3, "At its peak.", least=0, below=1e38)
     schedule: Literal["cosine", "constant"] = option("cosine", "After warm-up: cosine or constant.")
     warmup: float = option(0.05, "The share of the steps that warm up.", least=0, below=1)
     momentum: float = option(0.9, "SGD's and Muon's, and Adam's first beta.", least=0, below=1)

@@ -21,8 +21,8 @@ from research.base.devices import by_example, on_cpu, replicated
 from research.data.dataset import Split
 from research.data.normalization import Normalization
 from research.models.calling import Tree
-from research.training.config import TrainConfig
 from research.training.conditioning import Conditioning, condition
+from research.training.config import TrainConfig
 from research.training.gradients import Splitting, Totals, masked_totals
 from research.training.learner import CONVERGED, DIVERGED, RUNNING
 from research.training.metrics import Metrics

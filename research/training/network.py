@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -12,7 +13,6 @@ from research.base import devices
 from research.base.errors import UserError
 from research.base.parallel import thread_map
 from research.data.normalization import Normalization
-from research.models.backbone import Backbone
 from research.models.calling import Tree, mode
 
 _ACCELERATOR_BATCH = 128
@@ -71,9 +71,9 @@ class Network:
         return jax.jit(program)
 
 
-def _outputs(model: nn.Module, variables: Tree, inputs: Array) -> Array:
+def _outputs(model: Any, variables: Tree, inputs: Array) -> Array:
     return model.apply(variables, inputs, **mode(model, False))
 
 
-def _features(model: Backbone, variables: Tree, inputs: Array) -> Array:
+def _features(model: Any, variables: Tree, inputs: Array) -> Array:
     return model.apply(variables, inputs, stages=False, method="encode").pooled

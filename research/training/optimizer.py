@@ -64,7 +64,7 @@ def update(
     return params, state
 
 
-def shrink(weights: Array, amount: ArrayLike) -> Array:
+def shrink(weights: Array, amount: Array) -> Array:
     """The proximal step of the L1 norm: towards zero, and no further."""
     return weights - jnp.clip(weights, -amount, amount)
 

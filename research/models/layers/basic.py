@@ -26,7 +26,7 @@ class Dense(nn.Module):
         kernel = self.param("kernel", self.kernel_init, (x.shape[-1], self.width))
         y = x.astype(kernel.dtype).reshape(-1, x.shape[-1]) @ kernel
         if self.use_bias:
-            y += self.param("bias", nn.initializers.zeros, (self.width,)).astype(y.dtype)
+            y = y + self.param("bias", nn.initializers.zeros, (self.width,)).astype(y.dtype)
         return y.reshape(*x.shape[:-1], self.width)
 
 

@@ -41,8 +41,8 @@ class ClassTokenAndPositions(nn.Module):
     ) -> Float[Array, "batch tokens width"]:
         batch, width = len(grid), grid.shape[-1]
         token = self.param("class_token", small_normal, (width,))
-        token += self.param("class_position", small_normal, (width,))
-        grid += self.param("positions", small_normal, grid.shape[1:])
+        token = token + self.param("class_position", small_normal, (width,))
+        grid = grid + self.param("positions", small_normal, grid.shape[1:])
         first = jnp.broadcast_to(token, (batch, 1, width))
         return jnp.concatenate([first, grid.reshape(batch, -1, width)], axis=1)
 

@@ -1,0 +1,104 @@
+"""A finished run on other labelled data, read with the run's own classes and preprocessing."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from research.base.config import from_dict
+from research.base.errors import UserError, listing
+from research.base.progress import say
+from research.data import labels
+from research.data.config import DataConfig
+from research.data.dataset import Split, within_limits
+from research.data.decoding import decode_all
+from research.data.images import Shape
+from research.data.listing import TEST, Listing
+from research.data.sources import read_source
+from research.inference.inputs import check_takes_files, check_values, images_at_once
+from research.inference.predictor import Predictor
+
+# What says how labels were read, and so carries over to any source that has a use for it.
+_INHERITED = ("file_column", "label_column", "data_dir", "target", "seed", "memory_gb")
+_FOR_THE_SAME_SOURCE = ("split_column", "train_split", "validation_split", "test_split")
+
+
+def evaluate(
+    predictor: Predictor, source: str, split: str = "auto", keys: Mapping[str, Any] = {}
+) -> dict[str, Any]:
+    """`keys` are `data.*` keys for reading the source."""
+    config, trained_on = DataConfig(source=source), predictor.config.data
+    config.resolve()
+    inherited = {*_INHERITED, *_FOR_THE_SAME_SOURCE * (config.source == trained_on.source)} - {
+        *keys
+    }
+    from_dict(config, {**{key: trained_on[key] for key in inherited}, **keys})
+    if not predictor.class_names:
+        config.target = "number"
+    examples = labels.drop_unlabelled(read_source(config, optional=inherited))
+
+    unseen_only = split == "auto" and TEST not in examples.splits
+    split = "all" if unseen_only else TEST if split == "auto" else split
+    examples = examples.take(np.flatnonzero((examples.splits == split) | (split == "all")))
+    examples, targets = _with_the_runs_labels(examples, predictor)
+    if not len(examples):
+        raise UserError(f"{source} has no labelled {split} examples to score. See --split.")
+    kept = within_limits(np.full(len(examples), TEST), targets, config)
+    scored = _decode(examples.take(kept), targets[kept], config, predictor)
+
+    seen = np.isin(scored.digests, predictor.folder.read_array("seen"))
+    if unseen_only and seen.all():
+        raise UserError(
+            f"The run learned from all of {source}. Add --split=all to score it anyway."
+        )
+    if seen.any():
+        fate = "They are left out" if unseen_only else "They are counted, and flatter the scores"
+        say(f"The run learned from {seen.sum():,} of these {len(seen):,} examples. {fate}.")
+        scored = scored.take(~seen) if unseen_only else scored
+    batches = scored.batches(images_at_once(predictor.shape))
+    checked = (check_values(batch, predictor.shape, predictor.dtype) for batch in batches)
+    scores = predictor.score(checked, scored.labels)
+    for key in {"precision", "recall"} & {*scores}:
+        scores[key] = dict(zip(predictor.class_names, scores[key], strict=True))
+    return scores
+
+
+def _with_the_runs_labels(examples: Listing, predictor: Predictor) -> tuple[Listing, np.ndarray]:
+    names, trained_on = predictor.class_names, predictor.config.data
+    if examples.has_classes != bool(names):
+        raise UserError(
+            f"The run predicts {'classes' if names else 'numbers'}, and these labels are not."
+        )
+    if not names:
+        return examples, examples.labels
+    if trained_on.classes is not None:
+        chosen = {labels.clean(name) for name in trained_on.classes}
+        examples = examples.take(np.flatnonzero([label in chosen for label in examples.labels]))
+    if trained_on.positive_class is not None and len(examples):
+        if names[1] not in examples.labels:
+            say(f"No example is labelled {names[1]!r}, so all count as {names[0]!r}.")
+        return examples, (examples.labels == names[1]).astype(np.int32)
+    numbers = {name: number for number, name in enumerate(names)}
+    if unknown := labels.in_order(set(examples.labels) - {*names}):
+        raise UserError(
+            f"The run does not know the classes {listing([repr(name) for name in unknown])}. "
+            f"It knows {listing([repr(name) for name in names])}. Rename or remove them."
+        )
+    return examples, np.array([numbers[label] for label in examples.labels], np.int32)
+
+
+def _decode(
+    examples: Listing, targets: np.ndarray, config: DataConfig, predictor: Predictor
+) -> Split:
+    shape, inputs = predictor.shape, examples.inputs
+    if not isinstance(inputs, np.ndarray):
+        check_takes_files(shape, predictor.dtype)
+    elif inputs.ndim != len(shape) + 1 or (
+        inputs.shape[-1] != shape[-1] and (inputs.dtype != np.uint8 or len(shape) == 1)
+    ):
+        raise UserError(
+            f"The run takes examples of shape {shape}, and these are {inputs.shape[1:]}."
+        )
+    decoded = decode_all(examples, config, Shape(*shape) if len(shape) == 3 else None)
+    decoded.check(examples, config.source)
+    return Split.of(examples, decoded, targets)

@@ -1,0 +1,34 @@
+import numpy as np
+
+from research.base.devices import make_mesh
+from research.data.augment.config import AugmentConfig
+from research.data.feeds import make_feed
+from research.data.normalization import Normalization
+from research.data.order import Order
+from tests.helpers import load, trained, write_image, write_tree
+
+
+def test_resized_crops_come_from_the_original_and_not_the_thumbnail():
+    # The thumbnail is a centre crop, which is all black.
+    wide = np.zeros((40, 120, 3), np.uint8)
+    wide[:, :30] = 255
+    for number in range(8):
+        write_image(f"d/{'ab'[number % 2]}/{number}.png", wide | np.uint8(number))
+    data = load("d", image_size=8)
+    assert data.train.load().max() < 8
+    scaling, augment = Normalization((0.0,), (1.0,), True), AugmentConfig(resized_crop=0.05)
+    feed = make_feed(
+        data.train, data.train.labels, data.resized_from, augment, scaling, make_mesh()
+    )
+    order = Order(len(data.train), 4, seed=0)
+    batches = [np.asarray(supply.inputs) for supply in feed.supplies(order, 0, 10)]
+    assert np.max(batches) == 255
+    assert np.array_equal(next(feed.supplies(order, 7, 1)).inputs, batches[7])
+
+
+def test_streamed_images_train_as_those_in_memory_do():
+    write_tree("d", "ab", 20)
+    keys = {"model__hidden": 8, "augment__flip": True, "augment__resized_crop": 0.5, "steps": 7}
+    held = trained("d", "held", **keys).variables["params"]["layer0"]["kernel"]
+    streamed = trained("d", "streamed", **keys, data__memory_gb=1e-9)
+    np.testing.assert_allclose(streamed.variables["params"]["layer0"]["kernel"], held, atol=1e-5)

@@ -1,0 +1,210 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import scipy.special
+
+from research import models
+from research.models.layers.attention import Attention
+from research.models.layers.patches import resize_positions
+from research.models.layers.windows import WindowAttention
+from research.models.rollout import attention_maps
+from research.models.shapes import outline
+from research.models.tnt import Words
+
+KEY = jax.random.key(0)
+SMALL = {
+    "vit_micro": {"width": 12, "depth": 2},
+    "tnt_micro": {"width": 12, "inner_width": 4, "depth": 2},
+    "swin_micro": {"width": 8, "depths": (2, 1)},
+}
+
+
+def noise(*shape, seed=0):
+    return np.random.default_rng(seed).normal(size=shape).astype(np.float32)
+
+
+def random_variables(module, *inputs):
+    rng, shapes = np.random.default_rng(1), jax.eval_shape(module.init, KEY, *inputs)
+    return jax.tree.map(lambda leaf: 0.3 * rng.normal(size=leaf.shape).astype(np.float32), shapes)
+
+
+@pytest.mark.parametrize(
+    ("name", "parameters", "giga_flops"),
+    [
+        ("vit_tiny", 5_717_416, 1.3),
+        ("vit_small", 22_050_664, 4.6),
+        ("vit_base", 86_567_656, 17.6),
+        ("tnt_small", 23_768_584, 5.2),
+        ("tnt_base", 65_428_680, 14.1),
+        ("swin_tiny", 28_288_354, 4.5),
+        ("swin_small", 49_606_258, 8.7),
+        ("swin_base", 87_768_224, 15.4),
+    ],
+)
+def test_sizes_are_the_papers(name, parameters, giga_flops):
+    found = outline(models.create(name, num_classes=1000), (224, 224, 3))
+    assert (
+        found.parameters
+        == sum(leaf.size for leaf in jax.tree.leaves(found.variables))
+        == parameters
+    )
+    assert found.flops / 1e9 == pytest.approx(giga_flops, abs=0.06)
+
+
+@pytest.mark.parametrize("size", [(32, 32), (112, 112), (96, 160), (5, 9)])
+def test_swins_window_of_seven_takes_any_size(size):
+    model, images = (
+        models.create("swin_tiny", 5, width=6, heads=(1, 1, 1, 1), depths=(2, 2, 2, 1)),
+        noise(1, *size, 3),
+    )
+    logits = jax.jit(model.apply)(random_variables(model, images), images)
+    assert logits.shape == (1, 5)
+    assert np.isfinite(logits).all()
+
+
+@pytest.mark.parametrize("name", SMALL)
+def test_every_pixel_of_an_odd_grey_image_reaches_the_logits(name):
+    model, images = models.create(name, 3, **SMALL[name]), noise(2, 17, 30, 1)
+    variables = random_variables(model, images)
+    reach = jax.jit(jax.grad(lambda x: model.apply(variables, x)[0, 0]))(images)
+    assert np.all(reach[0] != 0)
+    assert np.all(reach[1] == 0)
+
+
+@pytest.mark.parametrize("name", SMALL)
+def test_logits_are_the_head_on_the_full_encoders_features(name):
+    model, images = models.create(name, 3, **SMALL[name]), noise(2, 32, 16, 3)
+    variables = random_variables(model, images)
+    features = jax.jit(lambda x: model.apply(variables, x, method="encode"))(images)
+    head = variables["params"]["head"]
+    expected = features.pooled @ head["kernel"] + head["bias"]
+    np.testing.assert_allclose(jax.jit(model.apply)(variables, images), expected, atol=1e-5)
+    last = {"vit_micro": (5, 3, 12), "tnt_micro": (4, 2, 12), "swin_micro": (4, 2, 16)}[name]
+    assert [len(features.stages), features.stages[-1].shape] == [2, (2, *last)]
+
+
+@pytest.mark.parametrize("name", SMALL)
+def test_remat_recomputes_and_changes_no_gradient(name):
+    images, gradients = noise(4, 16, 16, 1), []
+    for remat in (False, True):
+        model = models.create(
+            name, 3, **SMALL[name], dropout=0.2, stochastic_depth=0.3, remat=remat
+        )
+        variables = random_variables(model, images)
+        gradient = jax.jit(
+            jax.grad(lambda v, m=model: m.apply(v, images, train=True, rngs=KEY).sum())
+        )
+        assert ("optimization_barrier" in gradient.lower(variables).as_text()) == remat
+        gradients.append(gradient(variables))
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-4), *gradients)
+
+
+def test_applying_a_model_leaves_numpy_weights_as_they_were():
+    model, images = models.create("vit_micro", 3, width=6, depth=1), noise(1, 7, 7, 1)
+    variables = random_variables(model, images)
+    model.apply(variables, images)
+    jax.tree.map(np.testing.assert_array_equal, variables, random_variables(model, images))
+
+
+def test_stochastic_depth_drops_whole_branches_and_only_in_training():
+    model = models.create("vit_micro", 3, width=6, depth=2, stochastic_depth=0.5)
+    images = np.repeat(noise(1, 7, 7, 1), 200, axis=0)
+    variables = random_variables(model, images)
+    outcomes = [
+        len(np.unique(np.round(model.apply(variables, images, train=train, rngs=KEY)[:, 0], 4)))
+        for train in (False, True)
+    ]
+    assert outcomes == [1, 4]  # The first block is never dropped, and the second has two branches.
+
+
+def test_attention_follows_its_equation():
+    layer, x = Attention(heads=2), noise(1, 5, 6)
+    variables = random_variables(layer, x)
+    qkv, out = (variables["params"][name] for name in ("qkv", "out"))
+    q, k, v = (x[0] @ qkv["kernel"] + qkv["bias"]).reshape(5, 3, 2, 3).transpose(1, 2, 0, 3)
+    heads = [scipy.special.softmax(q[h] @ k[h].T / 3**0.5, axis=1) @ v[h] for h in range(2)]
+    expected = np.hstack(heads) @ out["kernel"] + out["bias"]
+    np.testing.assert_allclose(layer.apply(variables, x)[0], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(("side", "reached"), [(14, range(10, 14)), (8, range(3, 8))])
+def test_a_shifted_window_does_not_join_opposite_corners(side, reached):
+    layer, grid = WindowAttention(heads=2, window=7, shifted=True), noise(1, side, side, 4)
+    variables = random_variables(layer, grid)
+
+    def sources(y, x):
+        gradient = jax.grad(lambda grid: layer.apply(variables, grid)[0, y, x].sum())(grid)
+        return {*map(tuple, np.argwhere(np.abs(gradient[0]).sum(-1)).tolist())}
+
+    assert sources(-1, -1) == {(y, x) for y in reached for x in reached}
+    assert sources(0, 0) == {(y, x) for y in range(3) for x in range(3)}
+
+
+def test_tnts_words_see_only_their_own_patch():
+    layer, patches = Words(size=4, width=3), noise(1, 2, 2, 16, 16, 1)
+    variables = random_variables(layer, patches)
+    reach = jax.grad(lambda x: layer.apply(variables, x)[0, 1, 0].sum())(patches)
+    assert (np.abs(reach[0]).sum(axis=(2, 3, 4)) > 0).tolist() == [[False, False], [True, False]]
+
+
+def test_resized_positions_keep_their_axes_and_the_class_token():
+    by_row = jnp.broadcast_to(jnp.arange(4.0)[:, None, None], (4, 8, 2))
+    resized = resize_positions({"positions": by_row, "class_position": jnp.ones(2)}, 8, 4)
+    assert resized["positions"].shape == (8, 4, 2)
+    assert np.ptp(resized["positions"], axis=1).max() < 1e-6
+    assert np.all(np.diff(resized["positions"][:, 0, 0]) > 0)
+    assert resized["class_position"].tolist() == [1, 1]
+
+
+def test_rollout_multiplies_the_blocks_in_their_order():
+    model, images = models.create("vit_micro", 3, width=6, depth=11), noise(1, 14, 21, 1)
+    variables = jax.tree.map(lambda leaf: 3 * leaf, random_variables(model, images))
+    kept = model.apply(variables, images, method="encode", mutable="attention")[1]["attention"]
+    product = np.eye(7)
+    for number in range(11):
+        product = (
+            (kept[f"block{number}"]["mixer"]["weights"][0][0].mean(0) + np.eye(7)) / 2 @ product
+        )
+    found = attention_maps(model, variables, images)[0]
+    np.testing.assert_allclose(found, product[0, 1:].reshape(2, 3), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("initializer", "mean", "deviation"),
+    [
+        ("zeros", 0, 0),
+        ("constant", 0.01, 0),
+        ("small_normal", 0, 0.01),
+        ("large_normal", 0, 1),
+        ("xavier", 0, (2 / 500) ** 0.5),
+        ("he", 0, (2 / 400) ** 0.5),
+        ("lecun", 0, (1 / 400) ** 0.5),
+        ("orthogonal", 0, (1 / 400) ** 0.5),
+    ],
+)
+def test_initializers_have_their_textbook_spread(initializer, mean, deviation):
+    model = models.create("mlp", 2, hidden=100, initializer=initializer)
+    layer = model.init(KEY, jnp.zeros((1, 400)))["params"]["layer0"]
+    kernel = np.asarray(layer["kernel"], float)
+    assert kernel.mean() == pytest.approx(mean, abs=deviation / 50 + 1e-8)
+    assert kernel.std() == pytest.approx(deviation, rel=0.02, abs=1e-8)
+    assert np.allclose(kernel.T @ kernel, np.eye(100), atol=1e-4) == (initializer == "orthogonal")
+    assert not layer["bias"].any()
+
+
+@pytest.mark.parametrize(
+    ("activation", "formula"),
+    [
+        ("sigmoid", scipy.special.expit),
+        ("tanh", np.tanh),
+        ("relu", lambda z: np.maximum(z, 0)),
+        ("gelu", lambda z: z * scipy.special.ndtr(z)),
+    ],
+)
+def test_an_mlp_applies_its_activation(activation, formula):
+    model, x = models.create("mlp", 2, hidden=9, activation=activation), 3 * noise(4, 5)
+    variables = random_variables(model, x)
+    first, head = (variables["params"][name] for name in ("layer0", "head"))
+    expected = formula(x @ first["kernel"] + first["bias"]) @ head["kernel"] + head["bias"]
+    np.testing.assert_allclose(model.apply(variables, x), expected, atol=2e-6)

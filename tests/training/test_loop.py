@@ -1,0 +1,154 @@
+"""Interruptions, in real processes."""
+
+import json
+import os
+import resource
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from research.runs import checkpoints
+from tests.helpers import ROOT, trained, write_blobs
+
+RECIPE = """
+from research.experiments.configs import TrainExperiment
+
+def get_config():
+    config = TrainExperiment(steps=400, batch_size=16, checkpoint_every=100, eval_every=30)
+    config.model.name = "vit_micro"
+    config.model.width, config.model.depth, config.model.patch_size = 12, 2, 2
+    config.model.dropout = config.model.stochastic_depth = 0.1
+    config.optimizer.ema = 0.9
+    config.augment.crop, config.augment.flip, config.augment.mixup = 1, True, 0.2
+    return config
+"""
+
+
+class Job:
+    def __init__(self, home):
+        self.home = home
+        write_blobs(home / "blobs.npz", count=100, shape=(12, 12, 3))
+        (home / "recipe.py").write_text(RECIPE)
+        self.finish(home / "whole")
+
+    def start(self, workdir, **options):
+        flags = [f"--config={self.home}/recipe.py", f"--config.data.source={self.home}/blobs.npz"]
+        command = [sys.executable, "-m", "research.main", *flags, f"--workdir={workdir}"]
+        environment = os.environ | {
+            "PYTHONPATH": str(ROOT),
+            "RESEARCH_CACHE": str(self.home / "cache"),
+        }
+        return subprocess.Popen(
+            command,
+            env=environment,
+            text=True,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            **options,
+        )
+
+    def finish(self, workdir):
+        process = self.start(workdir)
+        messages = process.communicate()[1]
+        assert process.returncode == 0, messages
+        return messages
+
+    def interrupt(self, workdir, number, after_step):
+        process, log = self.start(workdir), Path(workdir, "metrics.jsonl")
+        while not (log.exists() and f'"step": {after_step},' in log.read_text()):
+            assert process.poll() is None, process.communicate()[1]
+            time.sleep(0.005)
+        process.send_signal(number)
+        return process.communicate()[1], process.returncode
+
+    def assert_same(self, workdir):
+        whole, resumed = self.home / "whole", Path(workdir)
+        for name in ("metrics.jsonl", "predictions.csv", "result.json"):
+            assert (resumed / name).read_bytes() == (whole / name).read_bytes()
+        states = (checkpoints.read(path / "checkpoints/400")[0] for path in (whole, resumed))
+        jax.tree.map(np.testing.assert_array_equal, *states)
+        events = EventAccumulator(str(resumed / "tensorboard")).Reload()
+        assert [event.step for event in events.Scalars("train/loss")] == list(range(4, 401, 4))
+
+
+@pytest.fixture(scope="module")
+def job(tmp_path_factory):
+    return Job(tmp_path_factory.mktemp("job"))
+
+
+def test_a_run_ends_bit_identical_after_ctrl_c_sigterm_and_kill(job):
+    for number, step in ((signal.SIGINT, 8), (signal.SIGTERM, 120)):
+        messages, status = job.interrupt("run", number, step)
+        assert status == 128 + number
+        assert "The same command continues" in messages.splitlines()[-1]
+    messages, status = job.interrupt("run", signal.SIGKILL, 232)
+    assert "Resuming from step 1" in messages
+    assert not Path("run/result.json").exists()
+    assert "Resuming from step" in job.finish("run")
+    job.assert_same("run")
+    assert "already finished" in job.finish("run")
+
+
+def test_a_checkpoint_that_is_cut_short_is_passed_over(job):
+    shutil.copytree(job.home / "whole", "run")
+    Path("run/result.json").unlink()
+    largest = max(Path("run/checkpoints/400").rglob("d/*"), key=os.path.getsize)
+    os.truncate(largest, os.path.getsize(largest) // 2)
+    messages = job.finish("run")
+    assert "step 400 is cut short" in messages
+    assert "Resuming from step 300" in messages
+    job.assert_same("run")
+
+
+def test_a_run_continues_once_a_full_disk_has_room(job):
+    job.interrupt("run", signal.SIGTERM, 40)
+    process = job.start(
+        "run", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
+    )
+    messages = process.communicate()[1]
+    assert process.returncode == 1
+    assert "Could not write the checkpoint" in messages
+    assert "Traceback" not in messages
+    job.finish("run")
+    job.assert_same("run")
+
+
+@pytest.mark.parametrize(("model", "rule"), [("mlp", "adamw"), ("linear", "sgd")])
+def test_divergence_fails_and_keeps_the_last_finite_checkpoint(command, model, rule):
+    write_blobs()
+    keys = [
+        f"model.name={model}",
+        f"optimizer.name={rule}",
+        "optimizer.learning_rate=1e30",
+        "optimizer.weight_decay=0",
+        "data.source=blobs.npz",
+    ]
+    status, messages = command(
+        "--config=mlp", "--workdir=run", *(f"--config.{key}" for key in keys)
+    )
+    assert (status, Path("run/result.json").exists()) == (1, False)
+    assert "Training diverged at step" in messages.splitlines()[-1]
+    arrays, _ = checkpoints.Checkpoints(Path("run/checkpoints")).latest()
+    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(arrays))
+    assert "NaN" not in Path("run/metrics.jsonl").read_text()
+
+
+@pytest.mark.parametrize(("key", "sign"), [("accuracy", 1), ("loss", -1)])
+def test_the_best_checkpoint_on_validation_is_the_one_tested(key, sign):
+    arrays = write_blobs(count=30, shape=(4,))
+    np.savez("blobs.npz", **arrays, x_val=arrays["x_test"], y_val=arrays["y_test"])
+    run = trained(
+        steps=200, eval_every=5, optimizer__learning_rate=0.01, model__hidden=64, best_by=key
+    )
+    lines = [json.loads(line) for line in Path("run/metrics.jsonl").read_text().splitlines()]
+    scores = {line["step"]: sign * line[key] for line in lines if line["split"] == "validation"}
+    assert sign * run.result["test"][key] == max(scores.values()) > scores[200]
+    assert scores[run.result["chosen"]["step"]] == max(scores.values())

@@ -1,0 +1,131 @@
+"""Each way of running a step gives the plain step's result."""
+
+import dataclasses
+
+import flax.linen as nn
+import jax
+import numpy as np
+import scipy.special
+from jax.sharding import Mesh
+
+from research.base.devices import AXIS, replicated
+from research.data.dataset import load_dataset
+from research.experiments.setup import Setup
+from research.training.gradients import Splitting
+from research.training.plan import Plan
+from tests.helpers import training_config, write_blobs
+
+SGD = {
+    "optimizer__name": "sgd",
+    "optimizer__momentum": 0,
+    "optimizer__learning_rate": 1,
+    "optimizer__warmup": 0,
+    "optimizer__schedule": "constant",
+}
+VIT = {"model__name": "vit_micro", "model__width": 12, "model__depth": 2, "model__patch_size": 4}
+
+
+class Normed(nn.Module):
+    num_classes: int
+
+    @nn.compact
+    def __call__(self, x, train):
+        x = nn.BatchNorm(not train, momentum=0.0)(x)
+        return nn.Dense(self.num_classes)(nn.Dropout(0.3, deterministic=not train)(x))
+
+
+def set_up(**keys):
+    config = training_config(**keys)
+    data = load_dataset(config.data)
+    return Setup.of(config, data, data.train)
+
+
+def states(setup, *counts):
+    learner = setup.learner()
+    found = [jax.device_get(learner.start())]
+    for count in counts:
+        state = jax.device_put(jax.tree.map(np.copy, found[-1]), replicated(learner.mesh))
+        found.append(jax.device_get(learner.advance(state, count)))
+    return found
+
+
+def on(setup, devices, parts, bfloat16=False):
+    mesh = Mesh(np.array(jax.devices()[:devices]), (AXIS,))
+    splitting = Splitting(mesh, parts, setup.plan.splitting.independent)
+    return dataclasses.replace(setup, plan=Plan(splitting, bfloat16))
+
+
+def flat(tree):
+    return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(tree)])
+
+
+def test_a_step_is_the_textbooks_with_smoothing_weights_and_a_short_batch():
+    arrays = write_blobs(count=10)
+    keys = {"normalize": "unit", "label_smoothing": 0.1, "class_weights": "1,2,5"}
+    setup = set_up(model__name="linear", model__initializer="lecun", **SGD, **keys)
+    before, after = (state.params["head"] for state in states(setup, 1))
+    x, y = arrays["x_train"], arrays["y_train"]
+    errors = scipy.special.softmax(x @ before["kernel"], axis=1) - (0.9 * np.eye(3)[y] + 0.1 / 3)
+    errors *= np.array([1, 2, 5])[y, None] / 10
+    np.testing.assert_allclose(after["kernel"], before["kernel"] - x.T @ errors, atol=1e-5)
+    np.testing.assert_allclose(after["bias"], -errors.sum(axis=0), atol=1e-5)
+
+
+def test_devices_and_parts_change_nothing_even_with_dropout_and_mixing():
+    write_blobs(count=24, shape=(8, 8, 3))
+    random = {
+        "model__dropout": 0.2,
+        "model__stochastic_depth": 0.3,
+        "augment__cutmix": 1,
+        "augment__flip": True,
+    }
+    setup = set_up(**VIT, **SGD | {"optimizer__learning_rate": 0.1}, **random)
+    start, plain = states(on(setup, devices=1, parts=1), 2)
+    split = states(on(setup, devices=2, parts=4), 2)[1]
+    assert np.abs(flat(plain.params) - flat(start.params)).max() > 0.01
+    np.testing.assert_allclose(flat(split.params), flat(plain.params), atol=2e-6)
+    np.testing.assert_allclose(flat(split.totals), flat(plain.totals), rtol=1e-6)
+    assert split.totals["count"] == 24
+
+
+def test_bfloat16_gives_nearly_the_same_gradient_and_keeps_float32_weights():
+    write_blobs(count=16, shape=(8, 8, 3))
+    setup = set_up(**VIT, **SGD)
+    steps = []
+    for bfloat16 in (False, True):
+        start, after = states(on(setup, 1, 1, bfloat16), 1)
+        steps.append(flat(after.params) - flat(start.params))
+        assert {leaf.dtype.name for leaf in jax.tree.leaves(after.params)} == {"float32"}
+    assert 1e-4 < np.linalg.norm(steps[0] - steps[1]) / np.linalg.norm(steps[0]) < 0.03
+
+
+def test_batchnorm_sees_the_whole_batch_across_devices():
+    arrays = write_blobs(count=1024)
+    setup = set_up(model__module=Normed, batch_size=1024, normalize="unit", **SGD)
+    assert (setup.plan.splitting.mesh.size, setup.plan.splitting.parts) == (2, 1)
+    two, one = (states(chosen, 1)[1] for chosen in (setup, on(setup, 1, 1)))
+    np.testing.assert_allclose(
+        two.stats["batch_stats"]["BatchNorm_0"]["var"], arrays["x_train"].var(axis=0), rtol=1e-4
+    )
+    np.testing.assert_allclose(flat(two.params), flat(one.params), atol=1e-5)
+
+
+def test_accumulation_of_a_users_module_gives_the_whole_batchs_gradient():
+    write_blobs()
+    whole, parts = (
+        states(set_up(model__module=nn.Dense(3), accumulation=n, **SGD), 1)[1] for n in (1, 4)
+    )
+    np.testing.assert_allclose(flat(parts.params), flat(whole.params), atol=1e-6)
+
+
+def test_the_average_weighs_recent_steps_and_ignores_the_initial_weights():
+    write_blobs()
+    found = states(set_up(model__hidden=4, optimizer__ema=0.5, **SGD), 1, 1, 1)
+    expected = np.average([flat(state.params) for state in found[1:]], axis=0, weights=[1, 2, 4])
+    np.testing.assert_allclose(flat(found[-1].average), expected, atol=1e-6)
+
+
+def test_grouping_steps_into_dispatches_changes_no_bit():
+    write_blobs()
+    setup = set_up(model__hidden=4, model__dropout=0.1, augment__mixup=0.4, steps=300)
+    assert np.array_equal(flat(states(setup, 300)[-1]), flat(states(setup, 1, 12, 287)[-1]))
