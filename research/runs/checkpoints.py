@@ -1,8 +1,10 @@
 """Orbax checkpoints: arrays and JSON notes, whole or refused, and tied to no device."""
 
 import dataclasses
+import functools
 import logging
 import shutil
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -58,10 +60,11 @@ def write(path: Path, arrays: dict[str, Any], notes: dict[str, Any]) -> None:
         arrays=ocp.args.PyTreeSave(arrays),
         notes=ocp.args.JsonSave({"digest": _digest(arrays), "notes": notes}),
     )
+    _ignore_abandoned_writes()
     try:
         _checkpointer().save(path.absolute(), args=items, force=True)
     except (OSError, ValueError) as error:  # TensorStore raises the second for the first.
-        reason = getattr(error, "strerror", None) or str(error).partition(" [")[0]
+        reason = getattr(error, "strerror", None) or str(error).split(" [")[0].split(": ")[-1]
         raise UserError(
             f"Could not write the checkpoint {path}: {reason}.\n"
             "If the disk is full, free some space. The same command then continues."
@@ -88,6 +91,13 @@ def read(path: Path) -> Saved:
 def _checkpointer() -> ocp.Checkpointer:
     logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs what it also raises.
     return ocp.Checkpointer(ocp.CompositeCheckpointHandler())
+
+
+@functools.cache
+def _ignore_abandoned_writes() -> None:
+    """After one write fails, each of the others would print that Orbax's event loop has closed."""
+    earlier = sys.unraisablehook
+    sys.unraisablehook = lambda e: str(e.exc_value) == "Event loop is closed" or earlier(e)
 
 
 def _digest(arrays: dict[str, Any]) -> str:

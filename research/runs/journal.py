@@ -1,11 +1,25 @@
 """A run's metrics as they come, in metrics.jsonl and for TensorBoard."""
 
 import contextlib
+import functools
+import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from research.runs.folder import RunFolder
+
+
+@functools.cache
+def _tensorboardx() -> Any:
+    """Where torch is installed, tensorboardX spends seconds importing it for a type hint."""
+    hidden = sys.modules.setdefault("torch", None) is None  # type: ignore[arg-type]
+    try:
+        import tensorboardX
+    finally:
+        if hidden:
+            del sys.modules["torch"]
+    return tensorboardX
 
 
 class Journal:
@@ -15,8 +29,6 @@ class Journal:
 
     def restart(self, lines: Sequence[Mapping[str, Any]]) -> None:
         """Makes these the only lines, dropping what was logged after the last checkpoint."""
-        from tensorboardX.event_file_writer import EventsWriter  # Slow to import.
-
         self._folder.write_metrics(lines)
         self.close()
         folder = self._folder.path.absolute() / "tensorboard"
@@ -24,7 +36,7 @@ class Journal:
         for old in folder.glob("events.out.tfevents.*"):
             old.unlink()
         # This writer has no thread of its own, so a full disk is an error and not a hang.
-        self._events = EventsWriter(str(folder / "events"))
+        self._events = _tensorboardx().event_file_writer.EventsWriter(str(folder / "events"))
         for line in lines:
             self._write_event(line)
 
@@ -39,9 +51,7 @@ class Journal:
             self._events = None
 
     def _write_event(self, line: Mapping[str, Any]) -> None:
-        from tensorboardX.proto.event_pb2 import Event
-
-        event = Event(wall_time=time.time(), step=line["step"])
+        event = _tensorboardx().proto.event_pb2.Event(wall_time=time.time(), step=line["step"])
         for tag, value in self._scalars(line):
             if value is not None:
                 event.summary.value.add(

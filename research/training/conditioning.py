@@ -20,7 +20,7 @@ from research.training.objective import Classification, Objective, squared_error
 _MOST_VALUES = 2**24  # Of the examples that the covariance is estimated from.
 _MOST_DIRECTIONS = 1024
 # The second derivative of cross-entropy by a logit, in the mean, once a model fits fairly well.
-_CURVATURE = 0.02
+_CURVATURE = 0.005
 
 
 class Conditioning(NamedTuple):
@@ -73,10 +73,10 @@ def condition(
 
 def _principal_axes(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The largest variances, rising, and their directions. Wide rows get a randomised estimate."""
-    span = np.eye(rows.shape[1], dtype=np.float32) if rows.shape[1] <= _MOST_DIRECTIONS else None
-    if span is None:
+    span = None
+    if rows.shape[1] > _MOST_DIRECTIONS:
         mix = np.random.default_rng(0).standard_normal((len(rows), _MOST_DIRECTIONS), np.float32)
         span = scipy.linalg.qr(rows.T @ mix, mode="economic")[0]
-    within = (rows @ span).astype(float)
+    within = (rows if span is None else rows @ span).astype(float)
     spectrum, axes = np.linalg.eigh(within.T @ within / len(rows))
-    return spectrum, span @ axes
+    return spectrum, axes if span is None else span @ axes

@@ -30,7 +30,7 @@ from research.training.objective import Objective
 from research.training.optimizer import Numbers, shrink
 
 # By whether it is on a CPU, where a part should stay in cache between its two products.
-_VALUES_A_PART = {True: 2**17, False: 2**28}
+_VALUES_A_PART = {True: 2**16, False: 2**28}
 _LEAST_IN_A_PART = 64
 _MEMORY = 20
 
@@ -99,19 +99,20 @@ class _Solver:
         """The mean loss plus the L2 penalty, and its gradient."""
 
         def measure(params: Tree, stats: Tree, part: Tree) -> tuple[Totals, Tree]:
-            (kernel, bias), (inputs, labels, counts) = params, part
+            (rows, bias), (inputs, labels, counts) = params, part
             centred = self.normalization.finish(inputs).reshape(len(inputs), -1) - centre
             measures = self.objective.measures(
-                centred @ kernel + bias, self.objective.targets(labels)
+                centred @ rows.T + bias, self.objective.targets(labels)
             )
             return masked_totals({"loss": measures["loss"]}, counts), stats
 
         conditioning, l2 = problem.conditioning, problem.numbers.l2
         centre, kernel = conditioning.centre, conditioning.apply(point[:-1])
-        grads, totals, _ = self.splitting.gradient(measure, (kernel, point[-1]), {}, problem[:3])
-        by_kernel, by_bias = optax.tree.scale(1 / totals["count"], grads)
+        # With a row for each output, the gradient needs no transposed copy of the inputs.
+        grads, totals, _ = self.splitting.gradient(measure, (kernel.T, point[-1]), {}, problem[:3])
+        by_rows, by_bias = optax.tree.scale(1 / totals["count"], grads)
         value = totals["loss"] / totals["count"] + l2 / 2 * jnp.square(kernel).sum()
-        return value, jnp.vstack([conditioning.apply(by_kernel + l2 * kernel), by_bias])
+        return value, jnp.vstack([conditioning.apply(by_rows.T + l2 * kernel), by_bias])
 
     def _lbfgs(
         self, problem: Problem, point: Point, state: Tree

@@ -27,6 +27,9 @@ class Descent:
             config.optimizer, order.seed, self.steps, order.examples, step.objective.unit
         )
         self._rate = jax.jit(functools.partial(learning_rate, config.optimizer))
+        # It runs once, so unless the model is large, optimising it takes longer than it saves.
+        hasty = {"xla_backend_optimization_level": 0} if step.plan.small else {}
+        self._start = jax.jit(step.initial_state, compiler_options=hasty)
         self._many = jax.jit(
             step.many,
             donate_argnums=0,
@@ -34,7 +37,7 @@ class Descent:
         )
 
     def start(self) -> TrainState:
-        return jax.jit(self._step.initial_state)(self._numbers.seed)
+        return self._start(self._numbers.seed)
 
     def advance(self, state: TrainState, count: int) -> TrainState:
         for supply in self._feed.supplies(self._order, int(state.step), count):

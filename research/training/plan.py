@@ -21,7 +21,8 @@ _FLOPS_FOR_BFLOAT16 = {True: 5e7, False: 1e6}  # By whether it is on a CPU.
 
 class Plan(NamedTuple):
     splitting: Splitting
-    bfloat16: bool
+    bfloat16: bool = False
+    small: bool = False  # Whether it is a small model on a CPU.
 
 
 def cache_sized(outline: Outline) -> int:
@@ -47,10 +48,8 @@ def make_plan(config: TrainConfig, outline: Outline) -> Plan:
     # A user's module may mix a batch's examples, as BatchNorm does, so only they may split it.
     independent = config.model.module is None and set(outline.variables) == {"params"}
     if config.optimizer.name == "lbfgs":  # It pads the data to suit any mesh.
-        return Plan(
-            Splitting(_start_devices(_MOST_CPU_DEVICES * cache_sized(outline), outline), 1, True),
-            False,
-        )
+        mesh = _start_devices(_MOST_CPU_DEVICES * cache_sized(outline), outline)
+        return Plan(Splitting(mesh, parts=1, independent=True))
     part = config.batch_size // config.accumulation
     mesh = _start_devices(part if independent else 1, outline)
     if part % mesh.size:
@@ -66,4 +65,6 @@ def make_plan(config: TrainConfig, outline: Outline) -> Plan:
         parts *= max(n for n in range(1, most + 1) if share % n == 0)
     gains = devices.has_fast_bfloat16() and outline.flops >= _FLOPS_FOR_BFLOAT16[devices.on_cpu()]
     bfloat16 = gains if config.precision == "auto" else config.precision == "bfloat16"
-    return Plan(Splitting(mesh, parts, independent), bfloat16)
+    return Plan(
+        Splitting(mesh, parts, independent), bfloat16, devices.on_cpu() and outline.parameters < 2e7
+    )

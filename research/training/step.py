@@ -120,6 +120,7 @@ class Step:
         examples = jax.lax.with_sharding_constraint(examples, by_example(self.plan.splitting.mesh))
         rows = jnp.maximum(examples, ~examples)
         inputs = supply.inputs if self.streamed else supply.inputs.at[rows].get(mode="clip")
+        inputs = jax.lax.optimization_barrier(inputs)  # Fused with arithmetic, a gather is slow.
         targets = self.objective.targets(supply.labels.at[rows].get(mode="clip"))
         augment_keys, model_keys = example_keys(numbers.seed, step, examples)
         inputs, targets = augment(

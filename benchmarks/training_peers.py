@@ -1,0 +1,100 @@
+"""The peers of `benchmarks.training`, each at the best settings found for it."""
+
+import statistics
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from benchmarks.harness import timed
+from research.data.config import DataConfig
+from research.data.dataset import load_dataset
+
+
+def median_seconds(work: Callable[[], Any], budget: float = 8.0) -> float:
+    """After one call to warm up, of at least three calls."""
+    work()
+    times: list[float] = []
+    while len(times) < 3 or sum(times) < budget:
+        times.append(timed(work)[0])
+    return statistics.median(times)
+
+
+def scikit_learn_logistic(source: str) -> tuple[float, float, float]:
+    """Seconds for the fit alone, the objective and the test accuracy."""
+    from sklearn.linear_model import LogisticRegression
+
+    data = load_dataset(DataConfig(source=source))
+    x, test = (s.load().reshape(len(s), -1) / np.float32(255) for s in (data.train, data.test))
+    seconds, model = timed(LogisticRegression(max_iter=10_000).fit, x, data.train.labels)
+    own = model.predict_log_proba(x.astype(float))[np.arange(len(x)), data.train.labels]
+    objective = -own.mean() + np.square(model.coef_).sum() / 2 / len(x)
+    return seconds, float(objective), model.score(test, data.test.labels)
+
+
+def torch_mlp_epoch(source: str, hidden: tuple[int, ...], batch: int) -> float:
+    """With fused AdamW, and the images already normalised floats."""
+    import torch
+
+    train = load_dataset(DataConfig(source=source)).train
+    x, y = torch.tensor(train.load()).flatten(1) / 255, torch.tensor(train.labels).long()
+    widths = (x.shape[1], *hidden, 10)
+    pairs = zip(widths, widths[1:], strict=False)
+    layers = [part for pair in pairs for part in (torch.nn.Linear(*pair), torch.nn.ReLU())]
+    model = torch.nn.Sequential(*layers[:-1])
+    optimizer = torch.optim.AdamW(model.parameters(), fused=True)
+    torch.set_flush_denormal(True)  # Otherwise Adam's moments slow it down as they decay.
+
+    def epoch() -> None:
+        for rows in torch.randperm(len(x)).split(batch):
+            loss = torch.nn.functional.cross_entropy(model(x.index_select(0, rows)), y[rows])
+            loss.backward()
+            optimizer.step()
+            optimizer.zero_grad()
+
+    return median_seconds(epoch)
+
+
+def timm_step(model: dict[str, Any], shape: tuple[int, ...], batch: int, bfloat16: bool) -> float:
+    """Eager, with fused AdamW and fused attention. `model` holds our own `model.*` keys."""
+    import torch
+
+    network, family = _timm_model(model, shape), model["name"].split("_")[0]
+    optimizer = torch.optim.AdamW(network.parameters(), fused=True)
+    x, y = torch.randn(batch, shape[2], *shape[:2]), torch.randint(10, (batch,))
+    if family != "tnt":
+        x = x.contiguous(memory_format=torch.channels_last)
+
+    def step() -> None:
+        with torch.autocast("cpu", enabled=bfloat16):
+            loss = torch.nn.functional.cross_entropy(network(x), y)
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+    return median_seconds(step)
+
+
+def _timm_model(keys: dict[str, Any], shape: tuple[int, ...]) -> Any:
+    from timm.layers import set_fused_attn
+    from timm.models import swin_transformer, tnt, vision_transformer
+
+    set_fused_attn(True, experimental=True)
+    common = {
+        "img_size": shape[:2],
+        "in_chans": shape[2],
+        "num_classes": 10,
+        "patch_size": keys["patch_size"],
+        "embed_dim": keys["width"],
+        "mlp_ratio": keys["mlp_ratio"],
+        "drop_path_rate": 0.0,
+    }
+    if keys["name"].startswith("vit"):
+        return vision_transformer.VisionTransformer(
+            **common, depth=keys["depth"], num_heads=keys["heads"]
+        )
+    if keys["name"].startswith("swin"):
+        own = {"depths": keys["depths"], "num_heads": keys["heads"], "window_size": keys["window"]}
+        return swin_transformer.SwinTransformer(**common, **own)
+    own = {"num_heads_outer": keys["heads"], "num_heads_inner": keys["inner_heads"]}
+    return tnt.TNT(**common, **own, depth=keys["depth"], inner_dim=keys["inner_width"])
