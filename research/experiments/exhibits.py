@@ -13,7 +13,7 @@ from research.reports.pictures import thumbnails
 from research.training.metrics import calibration
 from research.training.network import Network
 
-_MISTAKES, _ATTENDED, _TEMPLATES = 18, 9, 40
+_MISTAKES, _ATTENDED, _TEMPLATES = 18, 8, 40
 
 
 def exhibits(

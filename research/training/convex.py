@@ -159,8 +159,6 @@ def _with_known_gradient(both: Callable[[Point], tuple[Array, Point]]) -> Callab
 class Convex:
     """`config.steps` or `config.epochs` is the most iterations that it may take."""
 
-    steps_between_validations = 20
-
     def __init__(
         self,
         config: TrainConfig,
@@ -177,6 +175,7 @@ class Convex:
         )
         numbers = Numbers.of(config.optimizer, 0, self.steps, len(train), objective.unit)
         sparse = config.optimizer.l1 > 0
+        self.steps_between_logs, self.steps_between_validations = (50, 500) if sparse else (5, 40)
         conditioning = condition(
             train, normalization, objective, float(numbers.l2), diagonal=sparse
         )

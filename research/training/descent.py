@@ -14,13 +14,14 @@ from research.training.metrics import Metrics
 from research.training.optimizer import Numbers, learning_rate
 from research.training.step import Step, TrainState
 
-_MOST_VALIDATIONS = 50
+_MOST_LOGS, _MOST_VALIDATIONS = 100, 50
 
 
 class Descent:
     def __init__(self, step: Step, feed: Feed, order: Order) -> None:
         config, epoch = step.config, order.steps_per_epoch
         self.steps, self.mesh = config.total_steps(epoch), step.plan.splitting.mesh
+        self.steps_between_logs = math.ceil(self.steps / _MOST_LOGS)
         self.steps_between_validations = epoch * math.ceil(self.steps / epoch / _MOST_VALIDATIONS)
         self._step, self._feed, self._order = step, feed, order
         self._numbers = Numbers.of(

@@ -16,6 +16,7 @@ class Learner(Protocol):
     """A state and the data alone decide the next state, however the steps are grouped."""
 
     steps: int
+    steps_between_logs: int
     steps_between_validations: int
     mesh: Mesh
 

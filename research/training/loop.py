@@ -21,7 +21,6 @@ from research.training.config import TrainConfig
 from research.training.learner import DIVERGED, RUNNING, Learner, State
 from research.training.metrics import Metrics
 
-_LOG_LINES = 100
 _SECONDS_A_DISPATCH = 1.0  # So that a signal is answered soon.
 # By the clock, checkpoints are this many seconds apart, and this many times their own duration.
 _SECONDS_APART, _DURATIONS_APART = 10, 50
@@ -57,7 +56,7 @@ class Loop:
     def run(self, earlier_lines: Sequence[Metrics] = ()) -> Outcome:
         """Trains to the end, from the last whole checkpoint if there is one."""
         total, pace = self.learner.steps, 1
-        log_every = math.ceil(total / _LOG_LINES)
+        log_every = self.learner.steps_between_logs
         validate_every = self.config.eval_every or self.learner.steps_between_validations
         save_every = self.config.checkpoint_every or total
         periods = log_every, validate_every, save_every
