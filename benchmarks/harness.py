@@ -2,10 +2,14 @@
 
 import importlib.metadata
 import multiprocessing
+import os
 import platform
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 from typing import Any, TypeVar
 
 from research.base.parallel import core_count
@@ -23,6 +27,18 @@ def timed(function: Callable[..., Result], *arguments: Any) -> tuple[float, Resu
     start = time.perf_counter()
     result = function(*arguments)
     return time.perf_counter() - start, result
+
+
+def run_main(folder: str, *arguments: str) -> tuple[float, float]:
+    """The seconds and peak megabytes of `research.main`, with its run and its cache in `folder`."""
+    command = [sys.executable, "-m", "research.main", *arguments, f"--workdir={folder}/run"]
+    start, environment = time.perf_counter(), os.environ | {"RESEARCH_CACHE": folder}
+    with open(f"{folder}/log", "w") as log:
+        process = subprocess.Popen(command, env=environment, stdout=log, stderr=log)
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise RuntimeError(Path(folder, "log").read_text())
+    return time.perf_counter() - start, usage.ru_maxrss / 1024
 
 
 def print_header(packages: Sequence[str], columns: Sequence[str]) -> None:

@@ -1,9 +1,6 @@
 """Training beside scikit-learn, torch and timm: python -m benchmarks.training --fashion=DIR"""
 
 import json
-import os
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -13,12 +10,13 @@ import numpy as np
 from absl import app, flags
 
 from benchmarks import training_peers as peers
-from benchmarks.harness import in_fresh_process, print_header, print_row, timed, verdict
+from benchmarks.harness import in_fresh_process, print_header, print_row, run_main, verdict
 from research.base.config import as_dict
 from research.base.devices import has_fast_bfloat16, replicated
 from research.data.dataset import load_dataset
 from research.experiments.configs import TrainExperiment
 from research.experiments.setup import Setup
+from research.experiments.shared import Shared
 from research.models.config import ModelConfig
 
 FASHION = flags.DEFINE_string("fashion", None, "Fashion-MNIST's IDX files.", required=True)
@@ -46,12 +44,7 @@ RECIPES = [("mlp", 0.89, 60), ("vit", 0.89, 600), ("tnt", 0.89, 600), ("swin", 0
 def whole_command(config: str, source: str) -> tuple[float, dict[str, Any]]:
     """Seconds and result.json, with an empty cache."""
     with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-m", "research.main", f"--config={config}"]
-        command += [f"--config.data.source={source}", f"--workdir={folder}/run"]
-        environment = os.environ | {"RESEARCH_CACHE": folder}
-        seconds, _ = timed(
-            lambda: subprocess.run(command, env=environment, check=True, capture_output=True)
-        )
+        seconds, _ = run_main(folder, f"--config={config}", f"--config.data.source={source}")
         return seconds, json.loads(Path(folder, "run/result.json").read_text())
 
 
@@ -60,7 +53,7 @@ def our_seconds(source: str, model: ModelConfig, batch: int, steps: int | None) 
     config = TrainExperiment(model=model, batch_size=batch, steps=10**6)
     config.data.source, config.optimizer.weight_decay, config.optimizer.warmup = source, 0.01, 0
     data = load_dataset(config.data)
-    learner = Setup.of(config, data, data.train).learner()
+    learner = Setup.of(config, Shared(data), data.train).learner()
     state = jax.device_put(learner.start(), replicated(learner.mesh))
     count = steps or -(-len(data.train) // batch)
 

@@ -1,5 +1,6 @@
 """The peers of `benchmarks.training`, each at the best settings found for it."""
 
+import itertools
 import statistics
 from collections.abc import Callable
 from typing import Any
@@ -39,7 +40,7 @@ def torch_mlp_epoch(source: str, hidden: tuple[int, ...], batch: int) -> float:
     train = load_dataset(DataConfig(source=source)).train
     x, y = torch.tensor(train.load()).flatten(1) / 255, torch.tensor(train.labels).long()
     widths = (x.shape[1], *hidden, 10)
-    pairs = zip(widths, widths[1:], strict=False)
+    pairs = itertools.pairwise(widths)
     layers = [part for pair in pairs for part in (torch.nn.Linear(*pair), torch.nn.ReLU())]
     model = torch.nn.Sequential(*layers[:-1])
     optimizer = torch.optim.AdamW(model.parameters(), fused=True)

@@ -28,6 +28,7 @@ def main(argv: list[str]) -> None:
         "every example that the run did not learn from.",
         values,
     )
+    flags.DEFINE_boolean("robustness", False, "Also score corrupted copies of the images.", values)
     for key in _READER_KEYS:
         flags.DEFINE_string(f"config.data.{key}", None, "", values)
     sources = cli.parse(values, argv)
@@ -44,7 +45,12 @@ def main(argv: list[str]) -> None:
 
     keys = {key: values[f"config.data.{key}"] for key in _READER_KEYS}
     given = {key: flag.value for key, flag in keys.items() if flag.present}
-    print(json.dumps(evaluate(load(values.workdir), sources[0], values.split, given), indent=2))
+    print(
+        json.dumps(
+            evaluate(load(values.workdir), sources[0], values.split, given, values.robustness),
+            indent=2,
+        )
+    )
 
 
 if __name__ == "__main__":

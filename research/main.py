@@ -1,19 +1,23 @@
 """Runs an experiment: python -m research.main --config=NAME_OR_FILE [--config.KEY=VALUE ...]"""
 
+import contextlib
+import re
+
 from absl import flags
 
 from research.base import flags as cli
+from research.base.config import UnknownKeyError, override
 from research.base.errors import UserError
-from research.base.progress import printable
+from research.base.progress import printable, quietly, say
 from research.experiments import catalog
-from research.experiments.configs import KNNExperiment
+from research.experiments.configs import AnyExperiment, TrainExperiment
+from research.experiments.study import SEED_KEYS, Study, members_of
 from research.runs.claim import Destination
+from research.runs.own_code import Sources
 
 
 def main(argv: list[str]) -> None:
-    values = cli.run_flags()
-    flags.DEFINE_string("config", None, "A shipped config's name, or a config file.", values)
-    flags.DEFINE_boolean("dry_run", False, "Check the data and the shapes, and stop.", values)
+    values = _define_flags()
     cli.parse(values, argv, known_only=True)
     if values.config is None:
         if values.help:
@@ -24,29 +28,92 @@ def main(argv: list[str]) -> None:
 
     path = catalog.find_config(values.config)
     config, sources = catalog.load_config(path)
-    if extra := cli.parse_overrides(values, argv, config):
-        raise UserError(f"Unexpected argument {extra[0]!r}. Write lists without spaces, as 1,3,5.")
+    destination = Destination(path.stem, values.workdir, values.fresh, any_code=values.any_code)
     if values.help:
-        _print_help(values, f"Keys of {path.stem}:\n{cli.describe_keys(config)}")
-        return
-
-    # The experiments are slow to import, and not needed to answer mistakes.
-    destination = Destination(path.stem, values.workdir, values.fresh)
-    if isinstance(config, KNNExperiment):
-        from research.experiments import knn
-        from research.reports.knn import summary
-
-        text = knn.dry_run(config) if values.dry_run else summary(knn.run(config, destination))
+        base = config.base if isinstance(config, Study) else config
+        cli.parse_overrides(_define_flags(), argv, base)
+        _print_help(values, f"Keys of {path.stem}:\n{cli.describe_keys(base)}")
+    elif isinstance(config, Study) or values.sweep:
+        _run_study(config, sources, destination, argv)
     else:
-        config.check()
-        from research.experiments import train
-        from research.reports import training
+        _refuse_extra(cli.parse_overrides(values, argv, config))
+        if values.final or values.shard:
+            raise UserError("--final and --shard are for studies. Add --sweep, or leave them out.")
+        _run_one(config, sources, destination, values.dry_run)
 
-        if values.dry_run:
-            text = train.dry_run(config)
-        else:
-            text = training.summary(train.run(config, destination, sources))
-    print(printable(text))
+
+def _run_one(config: AnyExperiment, sources: Sources, destination: Destination, dry: bool) -> None:
+    if isinstance(config, TrainExperiment):
+        config.check()
+    # These are slow to import, and not needed to answer mistakes.
+    from research.experiments import jobs
+    from research.reports.runs import summary
+
+    print(
+        printable(jobs.dry_run(config) if dry else summary(jobs.run(config, destination, sources)))
+    )
+
+
+def _run_study(
+    config: AnyExperiment | Study, sources: Sources, destination: Destination, argv: list[str]
+) -> None:
+    values = _define_flags()
+    overrides, extra = cli.collect_overrides(values, argv)
+    _refuse_extra(extra)
+    axes, shard = cli.parse_axes(values.sweep or []), _parse_shard(values.shard)
+    if values.fresh and values.shard:
+        raise UserError("With --fresh each shard would begin its own folder. Give a new --workdir.")
+    study = config if isinstance(config, Study) else Study(config)
+    with quietly():
+        members = members_of(study, overrides, axes)
+        for key, value in sorted(overrides.items(), key=lambda item: item[0] != "model.name"):
+            with contextlib.suppress(UnknownKeyError):  # Only some variants may have it.
+                override(study.base, key, value)
+    if study is not config:
+        swept = sorted(key.rpartition(".")[2] for key in axes if key not in SEED_KEYS) or ["seed"]
+        destination = destination.named(f"{destination.name}-by-{'-'.join(swept)}")
+    if all(member.seed is None for member in members) and len(axes.get("seed", ())) > 1:
+        say("The seed changes nothing here, so each variant runs once. Try data.seed.")
+
+    from research.experiments import sweep
+    from research.reports.tables import for_terminal
+
+    request = sweep.Request(study, members, sources, values.final, shard)
+    if values.dry_run:
+        print(printable(sweep.dry_run(request)))
+        return
+    folder, comparison = sweep.run(request, destination)
+    print(printable(f"{for_terminal(comparison)}Report: {folder.report_path}"))
+    if not comparison.winner and not any(variant.pending for variant in comparison.variants):
+        raise UserError("Every variant has a run that diverged, so none is tested.")
+
+
+def _define_flags() -> flags.FlagValues:
+    values = cli.run_flags()
+    flags.DEFINE_string("config", None, "A shipped config's name, or a config file.", values)
+    flags.DEFINE_boolean("dry_run", False, "Check the data and the shapes, and stop.", values)
+    flags.DEFINE_boolean("any_code", False, "Continue or reuse runs that other code began.", values)
+    flags.DEFINE_multi_string(
+        "sweep", None, "KEY=A,B,C adds an axis, and makes it a study.", values
+    )
+    flags.DEFINE_boolean("final", False, "Test all of a study's runs, not just the winner.", values)
+    flags.DEFINE_string("shard", None, "I/N does one of N shares of a study.", values)
+    return values
+
+
+def _refuse_extra(arguments: list[str]) -> None:
+    if arguments:
+        raise UserError(
+            f"Unexpected argument {arguments[0]!r}. Write lists without spaces, as 1,3,5."
+        )
+
+
+def _parse_shard(text: str | None) -> tuple[int, int]:
+    """Shards 0 and N are the same one, so they may be numbered from 0 or from 1."""
+    parts = re.fullmatch(r"(\d+)/([1-9]\d*)", "0/1" if text is None else text)
+    if not parts or int(parts[1]) > int(parts[2]):
+        raise UserError(f"--shard must be I/N, such as 1/4, with I at most N. It is {text!r}.")
+    return int(parts[1]) % int(parts[2]), int(parts[2])
 
 
 def _print_help(values: flags.FlagValues, ending: str) -> None:

@@ -16,7 +16,7 @@ import research
 from research.base.config import override
 from research.data.config import DataConfig
 from research.data.dataset import load_dataset
-from research.experiments import train as training
+from research.experiments import jobs
 from research.experiments.configs import TrainExperiment
 from research.runs.claim import Destination
 
@@ -119,7 +119,7 @@ def training_config(source="blobs.npz", **keys):
 
 
 def trained(source="blobs.npz", workdir="run", **keys):
-    training.run(training_config(source, **keys), Destination("test", str(workdir)), {})
+    jobs.run(training_config(source, **keys), Destination("test", str(workdir)))
     return research.load(workdir)
 
 

@@ -61,7 +61,15 @@ class Section:
     def _key(self, name: str) -> tuple[dataclasses.Field, Any]:
         if name not in (keys := self._keys()):
             key, known = self.prefix + name, [self.prefix + known for known in keys]
-            raise UnknownKeyError(f"Unknown config key {key!r}. {suggestion(key, known)}")
+            # A right key in the wrong place, such as `learning_rate`, is the likeliest slip.
+            below = (
+                [self.prefix + s.key for s in settings(self)]
+                if keys.keys() <= vars(self).keys()
+                else []
+            )
+            same_leaf = [other for other in below if other.endswith(f".{name}")]
+            hint = f"Did you mean {same_leaf[0]!r}?" if same_leaf else suggestion(key, known)
+            raise UnknownKeyError(f"Unknown config key {key!r}. {hint}")
         return keys[name]
 
 
@@ -104,7 +112,10 @@ def from_dict(config: Section, values: Mapping[str, Any]) -> None:
 
 def override(config: Section, key: str, value: Any) -> None:
     *sections, name = key.split(".")
-    setattr(functools.reduce(getattr, sections, config), name, value)
+    for part in sections:
+        if not isinstance(config := getattr(config, part), Section):
+            raise UnknownKeyError(f"Unknown config key {key!r}: {part} has no keys of its own.")
+    setattr(config, name, value)
 
 
 def as_flag_text(value: Any) -> str:

@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import sys
 import textwrap
 from collections.abc import Callable, Sequence
@@ -35,17 +36,17 @@ def run_command(command: Callable[[list[str]], None]) -> None:
 
 def run_flags() -> flags.FlagValues:
     """The flags of a command that writes a run folder."""
-    values = _folder_flags("The run folder. By default, one under runs/.")
+    values = folder_flags("The run folder. By default, one under runs/.")
     flags.DEFINE_boolean("fresh", False, "Start again beside an earlier run.", values)
     return values
 
 
 def finished_run_flags() -> flags.FlagValues:
     """The flags of a command that reads a run folder."""
-    return _folder_flags("A finished run's folder.")
+    return folder_flags("A finished run's folder.")
 
 
-def _folder_flags(doc: str) -> flags.FlagValues:
+def folder_flags(doc: str) -> flags.FlagValues:
     values = flags.FlagValues()
     flags.DEFINE_string("workdir", None, doc, values)
     flags.DEFINE_boolean("help", False, "Show this text.", values, short_name="h")
@@ -88,6 +89,32 @@ def parse_overrides(values: flags.FlagValues, argv: Sequence[str], config: Secti
         if now[key] is None and value not in ("None", ""):
             raise UserError(f"--config.{key} is undone by another flag. Give only one of them.")
     return arguments
+
+
+def collect_overrides(
+    values: flags.FlagValues, argv: Sequence[str]
+) -> tuple[dict[str, str], list[str]]:
+    """As `parse`, and gives each `--config.KEY=VALUE` as it is, whatever the key."""
+    named = (re.match(r"--config\.([^=]+)", word) for word in argv)
+    keys = dict.fromkeys(match[1] for match in named if match)
+    holders = {key: flags.DEFINE_string(f"config.{key}", None, "", values) for key in keys}
+    arguments = parse(values, argv)
+    return {
+        key: holder.value for key, holder in holders.items() if holder.value is not None
+    }, arguments
+
+
+def parse_axes(texts: Sequence[str]) -> dict[str, list[str]]:
+    """From `KEY=A,B`. A value that is itself a list goes in brackets: `KEY=[64,64],[128]`."""
+    axes = {}
+    for text in texts:
+        key, _, rest = text.removeprefix("config.").partition("=")
+        if key in axes:
+            raise UserError(f"--sweep={key} is given twice. Put its values in one list.")
+        axes[key] = [item.strip() for item in re.findall(r"(?:\[[^\]]*\]|\([^)]*\)|[^,])+", rest)]
+        if not axes[key]:
+            raise UserError(f"--sweep={text} has no values. Write it as --sweep=KEY=A,B,C.")
+    return axes
 
 
 def describe_flags(values: flags.FlagValues) -> str:

@@ -1,6 +1,7 @@
 """Messages and progress on standard error: bars on a terminal, plain lines in a log."""
 
 import contextlib
+import contextvars
 import re
 import sys
 import time
@@ -10,6 +11,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 _SECONDS_BETWEEN_LINES = 10
+_quiet = contextvars.ContextVar("quiet", default=False)
 
 
 def printable(text: str) -> str:
@@ -22,9 +24,28 @@ def say(message: str) -> None:
     print(printable(message), file=sys.stderr, flush=True)
 
 
+def remark(message: str) -> None:
+    """As `say`, for what one run among many may keep to itself."""
+    if not _quiet.get():
+        say(message)
+
+
+@contextlib.contextmanager
+def quietly() -> Iterator[None]:
+    """Silences this thread's remarks and progress."""
+    token = _quiet.set(True)
+    try:
+        yield
+    finally:
+        _quiet.reset(token)
+
+
 @contextlib.contextmanager
 def progress(title: str, total: int) -> Iterator[Callable[[int], None]]:
     """Yields `advance(count)`."""
+    if _quiet.get():
+        yield lambda count: None
+        return
     start = last_line = time.monotonic()
     done = 0
 

@@ -25,6 +25,9 @@ class DataConfig(Section):
     validation_fraction: float = option(
         0.1, "The share cut for validation if the source has none.", above=0, below=1
     )
+    hold_out: bool = option(
+        False, "Cut validation data before train_limit applies, and never fit any model on it."
+    )
     test_fraction: float = option(
         0.2, "The share cut for the test if the source has none.", above=0, below=1
     )

@@ -56,6 +56,11 @@ class Split:
         units = splits.linked_units(self.digests, self.groups)
         return splits.partition(self.labels, units, shares, seed)
 
+    def identity(self) -> str:
+        """Of the examples and their labels, however they are resized."""
+        text = "\0".join(self.names).encode(errors="surrogatepass")
+        return xxhash.xxh3_64_hexdigest(self.labels.tobytes() + text)
+
     def fingerprint(self) -> str:
         text = "\0".join([*self.names, *self.groups]).encode(errors="surrogatepass")
         return xxhash.xxh3_128_hexdigest(self.digests.tobytes() + self.labels.tobytes() + text)
@@ -146,18 +151,25 @@ def load_dataset(config: DataConfig) -> Dataset:
         raise UserError(f"{config.source} has one class, {class_names[0]!r}. It takes two or more.")
 
     # A cut must see every example to find the duplicates. Without one, decode only what is used.
-    if has_test := TEST in examples.splits:
+    sets_aside = config.hold_out and VALIDATION not in examples.splits
+    if not (cuts := sets_aside or TEST not in examples.splits):
         kept = within_limits(examples.splits, targets, config)
         examples, targets = examples.take(kept), targets[kept]
     decoded = decode_all(examples, config)
     decoded.check(examples, config.source)
 
     everything, where = Split.of(examples, decoded, targets), examples.splits.copy()
-    if not has_test:
+    if TEST not in where:
         pool = np.flatnonzero(where == TRAIN)
         cut = _cut(everything.take(pool), TEST, config.test_fraction, (config.seed, _TEST_CUT))
         say(f"The source has no labelled test split: cut {cut.sum():,} examples from training.")
         where[pool[cut]] = TEST
+    if sets_aside:
+        pool, seed = np.flatnonzero(where == TRAIN), (config.seed, _VALIDATION_CUT)
+        where[pool[_cut(everything.take(pool), VALIDATION, config.validation_fraction, seed)]] = (
+            VALIDATION
+        )
+    if cuts:
         kept = within_limits(where, targets, config)
         everything, where = everything.take(kept), where[kept]
 

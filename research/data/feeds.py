@@ -18,7 +18,7 @@ from research.data.dataset import Split
 from research.data.images import Shape
 from research.data.normalization import Normalization
 from research.data.order import Order, example_keys
-from research.data.stores import MemoryStore, Originals, StreamedStore
+from research.data.stores import Originals, StreamedStore
 
 _STEPS_AT_ONCE = 256
 
@@ -40,6 +40,11 @@ class Feed(Protocol):
         """For these steps, in as few dispatches as it can."""
 
 
+def streams(train: Split, resized_from: Originals | None, augment: AugmentConfig) -> bool:
+    crops_originals = augment.resized_crop is not None and resized_from is not None
+    return crops_originals or isinstance(train.store, StreamedStore)
+
+
 def make_feed(
     train: Split,
     labels: np.ndarray,
@@ -49,12 +54,14 @@ def make_feed(
     mesh: Mesh,
 ) -> Feed:
     on_device = jax.device_put(labels, replicated(mesh))
-    if augment.resized_crop is not None and resized_from is not None:
-        return _Streamed(train, on_device, resized_from, augment.resized_crop, normalization, mesh)
-    if isinstance(train.store, StreamedStore):
-        return _Streamed(train, on_device, train.store.originals, None, normalization, mesh)
-    assert isinstance(train.store, MemoryStore)
-    return _Resident(jax.device_put(normalization.stage(train.load()), replicated(mesh)), on_device)
+    if not streams(train, resized_from, augment):
+        return _Resident(
+            jax.device_put(normalization.stage(train.load()), replicated(mesh)), on_device
+        )
+    originals = train.store.originals if isinstance(train.store, StreamedStore) else resized_from
+    assert originals is not None
+    least_area = None if resized_from is None else augment.resized_crop
+    return _Streamed(train, on_device, originals, least_area, normalization, mesh)
 
 
 class _Resident:

@@ -29,7 +29,7 @@ class Order:
         return np.stack([_shuffle(self, epoch)[batch] for epoch, batch in places])
 
 
-@functools.lru_cache(2)
+@functools.lru_cache(32)
 def _shuffle(order: Order, epoch: int) -> np.ndarray:
     shuffled = np.random.default_rng([order.seed, epoch]).permutation(order.examples)
     filled = np.resize(shuffled.astype(np.int32), order.steps_per_epoch * order.batch_size)

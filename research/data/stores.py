@@ -22,6 +22,10 @@ class Store(Protocol):
     @property
     def dtype(self) -> np.dtype: ...
 
+    @property
+    def nbytes(self) -> int:
+        """Held in memory."""
+
     def batches(self, rows: np.ndarray, size: int) -> Iterator[np.ndarray]:
         """These rows in this order. The last batch may be short."""
 
@@ -42,6 +46,10 @@ class MemoryStore:
     @property
     def dtype(self) -> np.dtype:
         return self.array.dtype
+
+    @property
+    def nbytes(self) -> int:
+        return self.array.nbytes
 
     def batches(self, rows: np.ndarray, size: int) -> Iterator[np.ndarray]:
         for start in range(0, len(rows), size):
@@ -75,6 +83,7 @@ class StreamedStore:
 
     originals: Originals
     shape: Shape
+    nbytes: int = 0
     dtype: np.dtype = np.dtype(np.uint8)  # noqa: RUF009
 
     def batches(self, rows: np.ndarray, size: int) -> Iterator[np.ndarray]:

@@ -28,6 +28,9 @@ class TrainExperiment(TrainConfig, Experiment):
     pass
 
 
+AnyExperiment = KNNExperiment | TrainExperiment
+
+
 @dataclasses.dataclass
 class Audit(Section):
     data: DataConfig = dataclasses.field(default_factory=DataConfig)

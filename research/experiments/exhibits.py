@@ -2,12 +2,11 @@
 
 from typing import Any
 
-import jax
 import numpy as np
 
 from research.experiments.setup import Setup
 from research.models.backbone import Transformer
-from research.models.calling import Tree, weight_mask
+from research.models.calling import Tree, weights_of
 from research.models.rollout import attention_maps, has_class_token
 from research.reports.pictures import thumbnails
 from research.training.metrics import calibration
@@ -24,8 +23,7 @@ def exhibits(
     probabilities: np.ndarray | None,
 ) -> dict[str, Any]:
     test, params = setup.data.test, variables["params"]
-    marked = zip(jax.tree.leaves(params), jax.tree.leaves(weight_mask(params)), strict=True)
-    weights = [leaf for leaf, is_weight in marked if is_weight]
+    weights = weights_of(params)
     saved: dict[str, Any] = {
         "labels": test.labels,
         "predictions": predictions,

@@ -1,24 +1,26 @@
 """The k-NN experiment: choose on validation data, then score the test split once."""
 
 import operator
+from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from research.base.errors import UserError
-from research.base.progress import progress, say
-from research.data.dataset import Dataset, Split, load_dataset
+from research.base.progress import progress
+from research.data.dataset import Dataset, Split
 from research.experiments.configs import KNNExperiment
 from research.experiments.neighbors import find_neighbors
+from research.experiments.shared import Shared
+from research.knn.distances import Metric
 from research.knn.index import Neighbors
 from research.knn.inputs import check_k
 from research.knn.selection import Candidate, Score, score_candidates, without_self
 from research.knn.votes import elect
-from research.reports.knn import write_report
 from research.reports.pictures import thumbnails
-from research.runs.claim import Destination
 from research.runs.folder import RunFolder
 from research.runs.record import make_record
+from research.training.driving import Work
 
 _CODE = ("data", "knn", "experiments/knn", "experiments/neighbors")
 # The report shows this many right answers and this many wrong, each with this many neighbours.
@@ -28,25 +30,39 @@ _SHOWN = 8
 class Validation(NamedTuple):
     method: str
     rounds: list[tuple[Split, Split]]  # Rows to fit on, and queries to score.
+    most_k: int
 
 
-def dry_run(config: KNNExperiment) -> str:
-    data, validation = _prepare(config)
-    method = f", by validation={validation.method}" if validation else ""
-    return f"k-NN would compare {config.candidates} settings on {len(data.train):,} rows{method}."
+class KNNJob:
+    stack: tuple[Hashable, int] = (None, 1)
 
+    def __init__(self, config: KNNExperiment, shared: Shared, in_study: bool) -> None:
+        self._config, self._shared, self._in_study, data = config, shared, in_study, shared.data
+        if not data.class_names:
+            raise UserError(
+                "k-NN needs classes, but these labels are numbers with fractions. "
+                "Set data.target=class if they do name classes."
+            )
+        check_k(max(config.k), len(data.train), "training examples")
+        # A study ranks its members, so even a lone setting is validated there.
+        chooses = in_study or config.candidates > 1 or config.validation != "auto"
+        self._validation = _plan_validation(config, shared) if chooses else None
+        queries = [queries for _, queries in self._validation.rounds] if self._validation else []
+        self.record = make_record("knn", config, shared.describe(*queries), _CODE)
 
-def run(config: KNNExperiment, destination: Destination) -> RunFolder:
-    destination.check()
-    data, validation = _prepare(config)
-    with destination.claim(make_record("knn", config, data.describe(), _CODE)) as folder:
-        if folder.finished:
-            say(f"{folder.path} is already finished. Add --fresh to run it again.")
-            return folder
+    def describe(self) -> str:
+        method = f", by validation={self._validation.method}" if self._validation else ""
+        rows = len(self._shared.data.train)
+        return f"k-NN would compare {self._config.candidates} settings on {rows:,} rows{method}."
+
+    def fit(self, folder: RunFolder) -> Work[dict[str, Any]]:
+        yield from ()
+        config, scores, validated = self._config, [], {}
         chosen = Candidate(config.metric[0], config.vote[0], config.k[0])
-        scores, validated = [], {}
-        if validation is not None:
-            scores = _validate(config, data, validation)
+        if validation := self._validation:
+            scores = [
+                score for metric in config.metric for score in self._scores(validation, metric)
+            ]
             best = max(scores, key=operator.attrgetter("accuracy"))  # The first of equals.
             chosen = best.candidate
             validated = {
@@ -54,71 +70,78 @@ def run(config: KNNExperiment, destination: Destination) -> RunFolder:
                 "count": best.count,
                 "method": validation.method,
             }
-        tested = _test(config, data, chosen, folder)
-        train = data.train
-        folder.write_array("rows", len(train), train.batches(min(data.batch_limit, 1024)))
+        folder.write_metrics({"split": "validation", **score.as_dict()} for score in scores)
+        self._keep_rows(folder)
+        return {"chosen": chosen._asdict(), "validation": validated}
+
+    def test(self, folder: RunFolder, result: dict[str, Any]) -> dict[str, Any]:
+        tested = _test(self._config, self._shared.data, Candidate(**result["chosen"]), folder)
+        lines = [line for line in folder.read_metrics() if line["split"] != "test"]
+        folder.write_metrics([*lines, {"split": "test", **result["chosen"], **tested}])
+        return tested
+
+    def _scores(self, validation: Validation, metric: Metric) -> Iterator[Score]:
+        config, data, k = self._config, self._shared.data, max(self._config.k)
+        # One search, a little deeper, serves a study's other values of k.
+        depth = min(max(32, 1 << k.bit_length()), validation.most_k) if self._in_study else k
+        key = "neighbors", metric, validation.method, config.folds, depth
+        distances, voters = self._shared.once(key, lambda: _search(data, validation, metric, depth))
+        labels = np.concatenate([queries.labels for _, queries in validation.rounds])
+        sizes = [len(queries) for _, queries in validation.rounds]
+        folds = np.repeat(np.arange(len(sizes)), sizes)
+        return score_candidates(distances[:, :k], voters[:, :k], labels, folds, metric, config)
+
+    def _keep_rows(self, folder: RunFolder) -> None:
+        data, train = self._shared.data, self._shared.data.train
+
+        def write_rows() -> RunFolder:
+            folder.write_array("rows", len(train), train.batches(min(data.batch_limit, 1024)))
+            return folder
+
+        first = self._shared.once("rows", write_rows)
+        if first != folder and not folder.link_array("rows", first):
+            write_rows()
         folder.write_array("labels", len(train), [train.labels])
         folder.write_array("seen", len(seen := data.seen()), [seen])
-        lines = [{"split": "validation", **score.as_dict()} for score in scores]
-        folder.write_metrics([*lines, {"split": "test", **chosen._asdict(), **tested}])
-        result = {"chosen": chosen._asdict(), "validation": validated, "test": tested}
-        write_report(folder, result)
-        folder.write_result(result)
-    return folder
 
 
-def _prepare(config: KNNExperiment) -> tuple[Dataset, Validation | None]:
-    data = load_dataset(config.data)
-    if not data.class_names:
-        raise UserError(
-            "k-NN needs classes, but these labels are numbers with fractions. "
-            "Set data.target=class if they do name classes."
-        )
-    check_k(max(config.k), len(data.train), "training examples")
-    return data, _plan_validation(config, data)
-
-
-def _plan_validation(config: KNNExperiment, data: Dataset) -> Validation | None:
+def _plan_validation(config: KNNExperiment, shared: Shared) -> Validation:
     """Checks that every candidate can be scored, before any search starts."""
-    method, train = config.validation, data.train
+    method, data, train = config.validation, shared.data, shared.data.train
     if method == "auto":
-        if config.candidates == 1:
-            return None
         method = "folds" if data.validation is None else "split"
     if method == "loo":
         if any(train.groups):
             raise UserError("Leave-one-out would leak within groups. Set validation=folds.")
         check_k(max(config.k), len(train) - 1, "examples that leave-one-out fits on")
-        return Validation(method, [(train, train)])
-    if method == "folds":
+        return Validation(method, [(train, train)], len(train) - 1)
+
+    def by_folds() -> list[tuple[Split, Split]]:
         folds = data.folds(config.folds)
-        rounds = [(train.take(folds != f), train.take(folds == f)) for f in range(config.folds)]
-    else:
-        rounds = [data.hold_out()]
+        return [(train.take(folds != f), train.take(folds == f)) for f in range(config.folds)]
+
+    rounds = (
+        shared.once(("folds", config.folds), by_folds) if method == "folds" else [shared.hold_out()]
+    )
     fewest = min(len(rows) for rows, _ in rounds)
     check_k(max(config.k), fewest, f"examples left to fit on with validation={method}")
-    return Validation(method, rounds)
+    return Validation(method, rounds, fewest)
 
 
-def _validate(config: KNNExperiment, data: Dataset, validation: Validation) -> list[Score]:
-    leave_one_out = validation.method == "loo"
-    depth = max(config.k) + leave_one_out
-    labels = np.concatenate([queries.labels for _, queries in validation.rounds])
-    sizes = [len(queries) for _, queries in validation.rounds]
-    folds = np.repeat(np.arange(len(sizes)), sizes)
-    scores: list[Score] = []
-    for metric in config.metric:
-        distances, voters = [], []
-        with progress(f"Validating {metric}", len(labels)) as advance:
-            for rows, queries in validation.rounds:
-                found = find_neighbors(rows, queries, depth, metric, data.batch_limit, advance)
-                found = without_self(found) if leave_one_out else found
-                distances.append(found.distances)
-                voters.append(rows.labels[found.indices])
-        scores += score_candidates(
-            np.concatenate(distances), np.concatenate(voters), labels, folds, metric, config
-        )
-    return scores
+def _search(
+    data: Dataset, validation: Validation, metric: Metric, k: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The distances and labels of each validation query's neighbours."""
+    leave_one_out, distances, voters = validation.method == "loo", [], []
+    with progress(f"Validating {metric}", sum(len(q) for _, q in validation.rounds)) as advance:
+        for rows, queries in validation.rounds:
+            found = find_neighbors(
+                rows, queries, k + leave_one_out, metric, data.batch_limit, advance
+            )
+            found = without_self(found) if leave_one_out else found
+            distances.append(found.distances)
+            voters.append(rows.labels[found.indices])
+    return np.concatenate(distances), np.concatenate(voters)
 
 
 def _test(

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from research.base import interrupts
 from research.data.dataset import Split
 from research.knn.distances import Metric
 from research.knn.index import Neighbors, search_shards
@@ -17,6 +18,7 @@ def find_neighbors(
 
     def count_pairs(more: int) -> None:
         nonlocal pairs
+        interrupts.answer()
         advance((pairs + more) // len(rows) - pairs // len(rows))
         pairs += more
 

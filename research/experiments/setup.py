@@ -1,29 +1,48 @@
 """From a training config and its data to a learner, with every check made before compiling."""
 
 import dataclasses
+import functools
+from collections.abc import Hashable
 from typing import Any, Self
 
 import flax.linen as nn
 import jax
 import numpy as np
 
+from research.base.config import as_flag_text, settings
 from research.base.errors import UserError
 from research.data.dataset import Dataset, Split
-from research.data.feeds import make_feed
+from research.data.feeds import Feed, make_feed, streams
 from research.data.normalization import Normalization
 from research.data.order import Order, initial_key
 from research.data.stores import MemoryStore
 from research.experiments.configs import TrainExperiment
-from research.models.calling import Tree
+from research.experiments.shared import Shared
+from research.models.calling import Tree, mode
 from research.models.shapes import Outline, outline
 from research.training import objective as objectives
 from research.training import plan
 from research.training.convex import Convex
-from research.training.descent import Descent
+from research.training.descent import Descent, Programs, compile_start
 from research.training.learner import Learner
 from research.training.network import Network
 from research.training.objective import Classification, Regression
 from research.training.step import Step
+
+# The keys that a compiled step takes as arguments, or never sees.
+_NOT_COMPILED = {
+    *("seed", "steps", "epochs", "best_by", "eval_every", "checkpoint_every", "model.initializer"),
+    *(f"optimizer.{key}" for key in ("learning_rate", "warmup", "weight_decay", "l1", "l2")),
+}
+
+
+def _structure(config: TrainExperiment, section: str = "") -> Hashable:
+    """The values that shape what is compiled. Code counts by identity, as names can repeat."""
+    return tuple(
+        (key, id(value) if callable(value) else as_flag_text(value))
+        for key, value, *_ in settings(config)
+        if key.startswith(section) and key not in _NOT_COMPILED
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,7 +50,7 @@ class Setup:
     """A model, ready to be fitted on `train`."""
 
     config: TrainExperiment
-    data: Dataset
+    shared: Shared
     train: Split
     model: nn.Module
     outline: Outline
@@ -40,7 +59,8 @@ class Setup:
     plan: plan.Plan
 
     @classmethod
-    def of(cls, config: TrainExperiment, data: Dataset, train: Split) -> Self:
+    def of(cls, config: TrainExperiment, shared: Shared, train: Split) -> Self:
+        data = shared.data
         store, classes = train.store, len(data.class_names)
         config.augment.check(store.shape, store.dtype)
         if config.optimizer.name == "lbfgs" and not isinstance(store, MemoryStore):
@@ -52,37 +72,79 @@ class Setup:
         objective = objectives.for_training(config, data.class_names, train.labels)
         # A linear model of two classes is the textbook's: one weight vector and a sigmoid.
         model = config.model.build(1 if classes == 2 and config.model.is_linear else classes or 1)
-        shapes = outline(model, store.shape)
+        shapes = shared.once(
+            ("outline", _structure(config, "model")), lambda: outline(model, store.shape)
+        )
         if not shapes.parameters:
             raise UserError("The model has no parameters to train.")
         objectives.check_outputs(objective, shapes.output)
-        normalization = Normalization.fit(train, config.normalize)
+        normalization = shared.once(
+            ("normalization", id(train), config.normalize),
+            lambda: Normalization.fit(train, config.normalize),
+        )
         chosen = plan.make_plan(config, shapes)
-        return cls(config, data, train, model, shapes, objective, normalization, chosen)
+        return cls(config, shared, train, model, shapes, objective, normalization, chosen)
+
+    @property
+    def data(self) -> Dataset:
+        return self.shared.data
+
+    @property
+    def program_key(self) -> Hashable:
+        """Equal for runs that one compiled step can train."""
+        return id(self.train), _structure(self.config), self.config.optimizer.l1 > 0
+
+    @property
+    def streams(self) -> bool:
+        return streams(self.train, self.data.resized_from, self.config.augment)
+
+    def initial_variables(self) -> Tree:
+        start = self.shared.once(
+            ("variables", _structure(self.config, "model"), self._initializer),
+            lambda: jax.jit(functools.partial(self.model.init, **mode(self.model, False))),
+        )
+        return start(
+            initial_key(self.config.seed), np.zeros((1, *self.train.store.shape), np.float32)
+        )
 
     def learner(self, near: Tree = None) -> Learner:
         """A convex fit starts from `near`, if that is given."""
-        config, mesh = self.config, self.plan.splitting.mesh
+        config, mesh, once = self.config, self.plan.splitting.mesh, self.shared.once
         shape, normalization, objective = self.train.store.shape, self.normalization, self.objective
         if config.optimizer.name == "lbfgs":
-            start = near or jax.jit(self.model.init)(
-                initial_key(config.seed), np.zeros((1, *shape))
-            )
+            start = near or self.initial_variables()
             return Convex(config, normalization, objective, self.train, start, mesh)
-        labels, originals = objective.encode(self.train.labels), self.data.resized_from
-        feed = make_feed(self.train, labels, originals, config.augment, normalization, mesh)
+
+        def new_feed() -> Feed:
+            labels, originals = objective.encode(self.train.labels), self.data.resized_from
+            return make_feed(self.train, labels, originals, config.augment, normalization, mesh)
+
+        feed = (
+            new_feed() if self.streams else once(("feed", id(self.train), normalization), new_feed)
+        )
         step = Step(
             config, self.model, shape, normalization, objective, self.plan, feed.streams, feed.crops
         )
-        return Descent(step, feed, Order(len(self.train), config.batch_size, config.seed))
+        start = once(("start", self.program_key, self._initializer), lambda: compile_start(step))
+        programs = once(("programs", self.program_key), lambda: Programs(step))
+        return Descent(
+            step, start, programs, feed, Order(len(self.train), config.batch_size, config.seed)
+        )
 
     def network(self) -> Network:
-        return Network(self.model, self.normalization, plan.evaluation_batch(self.outline))
+        return self.shared.once(
+            ("network", _structure(self.config, "model"), self.normalization),
+            lambda: Network(self.model, self.normalization, plan.evaluation_batch(self.outline)),
+        )
 
-    def describe(self) -> dict[str, Any]:
+    @property
+    def _initializer(self) -> Hashable:
+        return getattr(self.config.model, "initializer", None)
+
+    def describe(self, validation: Split) -> dict[str, Any]:
         """What a run folder records about its data and model."""
-        described, shapes = self.data.describe(), self.outline
-        described["preprocessing"] |= {
+        described, shapes = self.shared.describe(validation), self.outline
+        described["preprocessing"] = described["preprocessing"] | {
             "mean": self.normalization.mean,
             "std": self.normalization.std,
         }

@@ -17,6 +17,7 @@ from research.data.listing import TEST, Listing
 from research.data.sources import read_source
 from research.inference.inputs import check_takes_files, check_values, images_at_once
 from research.inference.predictor import Predictor
+from research.inference.robustness import check_corruptible, robustness
 
 # What says how labels were read, and so carries over to any source that has a use for it.
 _INHERITED = ("file_column", "label_column", "data_dir", "target", "seed", "memory_gb")
@@ -24,9 +25,15 @@ _FOR_THE_SAME_SOURCE = ("split_column", "train_split", "validation_split", "test
 
 
 def evaluate(
-    predictor: Predictor, source: str, split: str = "auto", keys: Mapping[str, Any] = {}
+    predictor: Predictor,
+    source: str,
+    split: str = "auto",
+    keys: Mapping[str, Any] = {},
+    corrupted: bool = False,
 ) -> dict[str, Any]:
-    """`keys` are `data.*` keys for reading the source."""
+    """`keys` are `data.*` keys for reading the source. `corrupted` adds the `robustness` scores."""
+    if corrupted:
+        check_corruptible(predictor.shape, predictor.dtype)
     config, trained_on = DataConfig(source=source), predictor.config.data
     config.resolve()
     inherited = {*_INHERITED, *_FOR_THE_SAME_SOURCE * (config.source == trained_on.source)} - {
@@ -60,7 +67,7 @@ def evaluate(
     scores = predictor.score(checked, scored.labels)
     for key in {"precision", "recall"} & {*scores}:
         scores[key] = dict(zip(predictor.class_names, scores[key], strict=True))
-    return scores
+    return scores | ({"robustness": robustness(predictor, scored)} if corrupted else {})
 
 
 def _with_the_runs_labels(examples: Listing, predictor: Predictor) -> tuple[Listing, np.ndarray]:

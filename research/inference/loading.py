@@ -14,10 +14,16 @@ def load(run: str | os.PathLike[str]) -> Predictor:
     record = folder.read_record()
     if record is None:
         raise UserError(f"{folder.path} is not a run folder: it has no config.json of ours.")
+    if record["experiment"] == "study":
+        raise UserError(
+            f"{folder.path} is a study. Give one of the runs in {folder.path / 'runs'}."
+        )
     if record["experiment"] not in ("knn", "train"):
         raise UserError(
             f"{folder.path} is a run of {record['experiment']}, which predicts nothing."
         )
+    if folder.divergence is not None:
+        raise UserError(f"{folder.path} diverged, and has no model to use.")
     if not folder.finished:
         raise UserError(f"{folder.path} is not finished. Repeat its command to continue it.")
     if record["experiment"] == "knn":  # Each kind is slow to import.

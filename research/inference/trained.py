@@ -26,7 +26,7 @@ class TrainedPredictor(Predictor):
         super().__init__(folder, record)
         cache_compilations()
         config, targets = _rebuild_config(folder, record), record.get("targets", {})
-        saved, _ = checkpoints.read(folder.checkpoints_path / checkpoints.BEST)
+        saved = read_weights(folder)
         self.model, self.variables = (
             config.model.build(record["model"]["outputs"]),
             saved["variables"],
@@ -34,7 +34,7 @@ class TrainedPredictor(Predictor):
         normalization = Normalization.from_record(record["preprocessing"])
         self._network = Network(self.model, normalization, record["model"]["evaluation_batch"])
         self._objective = for_scoring(config, len(self.class_names), **targets)
-        if config.has_own_code or not hash_code(["models"]).items() <= record["code"].items():
+        if config.own_code or not hash_code(("models",)).items() <= record["code"].items():
             self._check_same_model(saved["probe"], saved["answer"])
 
     def decide(self, batches: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray | None]:
@@ -71,12 +71,18 @@ def save_weights(
     checkpoints.write(folder.checkpoints_path / checkpoints.BEST, arrays, {})
 
 
+def read_weights(folder: RunFolder) -> dict[str, Any]:
+    return checkpoints.read(folder.checkpoints_path / checkpoints.BEST)[0]
+
+
 def _rebuild_config(folder: RunFolder, record: Record) -> TrainConfig:
     """The keys that decide what the outputs are and mean."""
     saved, config = record["config"], TrainConfig()
     from_dict(config, {key: saved[key] for key in ("model", "loss")})
     if saved["model"]["module"] or saved["loss_function"]:
         own = own_code.run_kept_config(folder)
+        if hasattr(own, "variant"):  # The file is a study's.
+            own = own.variant(record["member"])
         config.loss_function = own.loss_function if saved["loss_function"] else None
         if saved["model"]["module"]:
             config.model = own.model

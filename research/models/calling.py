@@ -24,6 +24,11 @@ def is_weight(name: str, shape: tuple[int, ...]) -> bool:
     return len(shape) >= 2 and not _NOT_WEIGHTS.search(name)
 
 
+def weights_of(params: Tree) -> list[Any]:
+    marked = zip(jax.tree.leaves(params), jax.tree.leaves(weight_mask(params)), strict=True)
+    return [leaf for leaf, is_marked in marked if is_marked]
+
+
 def weight_mask(params: Tree, outside: tuple[str, ...] = ()) -> Tree:
     """True for each weight that is not within a module with one of the names in `outside`."""
 

@@ -8,7 +8,7 @@ import flax.linen as nn
 
 from research.base.config import Keys, Section, keys_of, option
 from research.base.errors import UserError, check_choice
-from research.base.progress import say
+from research.base.progress import remark
 from research.models import mlp, swin, tnt, vit
 
 MODELS: dict[str, Any] = {**mlp.SIZES, **vit.SIZES, **tnt.SIZES, **swin.SIZES}
@@ -46,7 +46,7 @@ class ModelConfig(Section):
                 if other in self._keys():
                     setattr(self, other, earlier)
                 else:
-                    say(f"Left out model.{other}={earlier}, which this model does not have.")
+                    remark(f"Left out model.{other}={earlier}, which this model does not have.")
 
     def __getattr__(self, key: str) -> Any:
         if key.startswith("_"):

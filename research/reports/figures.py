@@ -74,6 +74,7 @@ def _spaced(ks: Sequence[int]) -> list[int]:
 
 def tidy(axes: Axes) -> None:
     axes.grid(axis="y", color="#e5e5e5")
+    axes.set_axisbelow(True)
     axes.spines[["top", "right"]].set_visible(False)
 
 

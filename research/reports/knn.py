@@ -16,19 +16,28 @@ _METHODS = {"folds": "cross-validation", "split": "a validation split", "loo": "
 
 def summary(folder: RunFolder) -> str:
     result = folder.read_result()
-    validation, test = result["validation"], result["test"]
+    validation, test = result["validation"], result.get("test")
     lines = ["k-NN        k={k}, metric={metric}, vote={vote}".format(**result["chosen"])]
     if validation:
         lines.append(
             f"Validation  {validation['accuracy']:.2%} by {_METHODS[validation['method']]}"
         )
-    lines.append(f"Test        {test['accuracy']:.2%} ({test['correct']:,} of {test['count']:,})")
+    if test:
+        lines.append(
+            f"Test        {test['accuracy']:.2%} ({test['correct']:,} of {test['count']:,})"
+        )
     return "\n".join([*lines, f"Report      {folder.report_path}"])
 
 
 def write_report(folder: RunFolder, result: Mapping[str, Any]) -> None:
-    record, exhibits = folder.read_record(), folder.read_exhibits()
+    record, tested = folder.read_record(), {}
     assert record is not None
+    if "test" in result:
+        exhibits, names = folder.read_exhibits(), record["class_names"]
+        tested = {
+            "confusion": confusion(exhibits["labels"], exhibits["predictions"], names),
+            "examples": list(_examples(exhibits, names)),
+        }
     scores = [line for line in folder.read_metrics() if line["split"] == "validation"]
     for score in scores:
         folds = score["fold_accuracies"]
@@ -40,8 +49,7 @@ def write_report(folder: RunFolder, result: Mapping[str, Any]) -> None:
         method=_METHODS.get(result["validation"].get("method")),
         scores=scores,
         curve=accuracy_against_k(scores, result["chosen"]) if scores else None,
-        confusion=confusion(exhibits["labels"], exhibits["predictions"], record["class_names"]),
-        examples=list(_examples(exhibits, record["class_names"])),
+        **tested,
     )
     folder.write_report(page)
 

@@ -20,7 +20,7 @@ def render(template: str, record: Record, **values: Any) -> str:
     environment.filters.update(percent="{:.2%}".format, number="{:,}".format, png=png_uri)
     return environment.get_template(template).render(
         record=record,
-        source=PurePath(record["config"]["data"]["source"]).name,
+        source=PurePath(record["config"].get("data", {}).get("source", "")).name,
         settings=[*flatten(record["config"]), *record["versions"].items()],
         **values,
     )

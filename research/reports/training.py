@@ -8,20 +8,9 @@ import numpy as np
 from research.reports import curves, overlays
 from research.reports.confusion import confusion
 from research.reports.page import render
+from research.reports.scores import SCORES
 from research.runs.folder import RunFolder
 from research.runs.record import Record
-
-_SCORES = {
-    "accuracy": ("Accuracy", "{:.2%}"),
-    "top5_accuracy": ("Top-5 accuracy", "{:.2%}"),
-    "balanced_accuracy": ("Balanced accuracy", "{:.2%}"),
-    "roc_auc": ("ROC-AUC", "{:.4f}"),
-    "calibration_error": ("Calibration error", "{:.4f}"),
-    "rmse": ("RMSE", "{:.4g}"),
-    "r2": ("R²", "{:.4f}"),
-    "loss": ("Loss", "{:.4f}"),
-    "count": ("Examples", "{:,}"),
-}
 
 
 def summary(folder: RunFolder) -> str:
@@ -31,23 +20,22 @@ def summary(folder: RunFolder) -> str:
     def headline(scores: Mapping[str, Any]) -> str:
         if "accuracy" in scores:
             return "{accuracy:.2%} ({correct:,} of {count:,})".format(**scores)
-        rmse, r2, count = (_shown(scores, key) for key in ("rmse", "r2", "count"))
-        return f"RMSE {rmse}, R2 {r2} ({count} examples)"
+        rmse, r2 = (SCORES[key].text(scores[key]) for key in ("rmse", "r2"))
+        return f"RMSE {rmse}, R2 {r2} ({scores['count']:,} examples)"
 
     model = f"{_model_name(record)}, {record['model']['parameters']:,} parameters"
     return (
         f"Model       {model}, {_choice(result['chosen'])}\n"
         f"Validation  {headline(result['validation'])}\n"
-        f"Test        {headline(result['test'])}\n"
+        f"Test        {headline(result['test']) if 'test' in result else 'not tested'}\n"
         f"Report      {folder.report_path}"
     )
 
 
 def write_report(folder: RunFolder, result: Mapping[str, Any]) -> None:
-    record, exhibits, lines = folder.read_record(), folder.read_exhibits(), folder.read_metrics()
+    record, lines = folder.read_record(), folder.read_metrics()
     assert record is not None
-    names, labels, predictions = record["class_names"], exhibits["labels"], exhibits["predictions"]
-    splits = [result[split] for split in ("train", "validation", "test")]
+    splits = [result[split] for split in ("train", "validation", "test") if split in result]
     page = render(
         "training.html",
         record=record,
@@ -56,21 +44,29 @@ def write_report(folder: RunFolder, result: Mapping[str, Any]) -> None:
         choice=_choice(result["chosen"]),
         refitted=any(line["split"] == "refit" for line in lines),
         cost=folder.read_cost(),
-        zero_share=exhibits["weights"][1] / max(exhibits["weights"][0], 1),
         scores={
-            title: [_shown(scores, key) for scores in splits]
-            for key, (title, _) in _SCORES.items()
-            if key in result["test"]
-        },
+            score.title: [score.with_unit(scores[key]) for scores in splits]
+            for key, score in SCORES.items()
+            if key in result["validation"]
+        }
+        | {"Examples": [f"{scores['count']:,}" for scores in splits]},
         curves=curves.learning_curves(lines, result["chosen"]["step"]),
-        confusion=confusion(labels, predictions, names) if names else None,
-        reliability=curves.reliability(exhibits["calibration"]) if names else None,
-        scatter=None if names else curves.predicted_against_true(labels, predictions),
-        mistakes=list(_examples(exhibits, "worst", names)),
-        attended=list(_attended(exhibits, names)),
-        templates=list(_templates(exhibits, record)),
+        **_of_the_test(folder.read_exhibits(), record) if "test" in result else {},
     )
     folder.write_report(page)
+
+
+def _of_the_test(exhibits: Mapping[str, np.ndarray], record: Record) -> dict[str, Any]:
+    names, labels, predictions = record["class_names"], exhibits["labels"], exhibits["predictions"]
+    return {
+        "zero_share": exhibits["weights"][1] / max(exhibits["weights"][0], 1),
+        "confusion": confusion(labels, predictions, names) if names else None,
+        "reliability": curves.reliability(exhibits["calibration"]) if names else None,
+        "scatter": None if names else curves.predicted_against_true(labels, predictions),
+        "mistakes": list(_examples(exhibits, "worst", names)),
+        "attended": list(_attended(exhibits, names)),
+        "templates": list(_templates(exhibits, record)),
+    }
 
 
 def _model_name(record: Record) -> str:
@@ -82,10 +78,6 @@ def _choice(chosen: Mapping[str, Any]) -> str:
         return f"best on validation at step {chosen['step']:,}"
     state = "at its optimum" if chosen["converged"] else "short of its optimum"
     return f"{state} (objective {chosen['objective']:.6g})"
-
-
-def _shown(scores: Mapping[str, Any], key: str) -> str:
-    return "undefined" if scores[key] is None else _SCORES[key][1].format(scores[key])
 
 
 def _examples(

@@ -5,6 +5,7 @@ import functools
 import logging
 import shutil
 import sys
+import threading
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from research.base.progress import say
 
 Saved = tuple[dict[str, Any], dict[str, Any]]  # Nested arrays, and notes.
 BEST = "best"
+_ONE_AT_A_TIME = threading.Lock()  # Orbax numbers its operations with counters of the process.
 
 
 class DamagedError(UserError):
@@ -62,7 +64,8 @@ def write(path: Path, arrays: dict[str, Any], notes: dict[str, Any]) -> None:
     )
     _ignore_abandoned_writes()
     try:
-        _checkpointer().save(path.absolute(), args=items, force=True)
+        with _ONE_AT_A_TIME:
+            _checkpointer().save(path.absolute(), args=items, force=True)
     except (OSError, ValueError) as error:  # TensorStore raises the second for the first.
         reason = getattr(error, "strerror", None) or str(error).split(" [")[0].split(": ")[-1]
         raise UserError(
@@ -77,7 +80,8 @@ def write(path: Path, arrays: dict[str, Any], notes: dict[str, Any]) -> None:
 def read(path: Path) -> Saved:
     items = ocp.args.Composite(arrays=ocp.args.PyTreeRestore(), notes=ocp.args.JsonRestore())
     try:
-        saved = _checkpointer().restore(path.absolute(), args=items)
+        with _ONE_AT_A_TIME:
+            saved = _checkpointer().restore(path.absolute(), args=items)
         arrays, digest, notes = saved["arrays"], saved["notes"]["digest"], saved["notes"]["notes"]
     except (MemoryError, PermissionError):
         raise

@@ -7,6 +7,7 @@ import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any, Self
 
 import filelock
 import xxhash
@@ -14,9 +15,13 @@ import xxhash
 from research.base.errors import UserError, listing
 from research.base.paths import PARTIAL_SUFFIX
 from research.runs.folder import RunFolder
-from research.runs.record import Record, differences
+from research.runs.record import Record, continuing, differences
 
 _LOCK = ".lock"
+
+
+class BusyError(UserError):
+    pass
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,6 +32,10 @@ class Destination:
     workdir: str | None = None
     fresh: bool = False
     make_way: bool = False  # Without a workdir, start beside a different run instead of refusing.
+    any_code: bool = False  # Take a run that other code began for the same run.
+
+    def named(self, name: str) -> Self:
+        return dataclasses.replace(self, name=name)
 
     def check(self) -> None:
         """Fails early, before data is loaded, if the workdir is plainly not ours to use."""
@@ -35,10 +44,10 @@ class Destination:
 
     @contextlib.contextmanager
     def claim(self, record: Record) -> Iterator[RunFolder]:
-        """A folder that holds this run: finished, or else locked for this process to fill."""
+        """A folder that holds this run: complete, or else locked for this process to fill."""
         folder = RunFolder(self._choose(record))
-        _check_usable(folder, record)
-        if folder.finished:
+        check_usable(folder, record, self.any_code)
+        if folder.complete:
             yield folder
             return
         folder.path.mkdir(parents=True, exist_ok=True)
@@ -46,23 +55,29 @@ class Destination:
             # The system releases this lock when its process dies, so it is never stale.
             lock = filelock.FileLock(folder.path / _LOCK).acquire(blocking=False)
         except filelock.Timeout:
-            raise UserError(
+            raise BusyError(
                 f"Another process is using {folder.path}. Wait for it, or give another --workdir."
             ) from None
         with lock:
-            _check_usable(folder, record)  # Another process may have come and gone.
+            check_usable(folder, record, self.any_code)  # Another process may have come and gone.
             if not folder.finished:
-                folder.write_record(record)
+                folder.write_record(continuing(folder.read_record(), record))
             yield folder
+
+    def join(self, record: Record) -> RunFolder:
+        """A folder for a study, which other processes may be filling too."""
+        folder = RunFolder(self._choose(record))
+        check_usable(folder, record, self.any_code)
+        folder.path.mkdir(parents=True, exist_ok=True)
+        folder.write_record(record)
+        return folder
 
     def _choose(self, record: Record) -> Path:
         if self.workdir is not None:
             first = Path(self.workdir).expanduser()
         else:
-            digest = xxhash.xxh3_64_hexdigest(json.dumps(record["config"], sort_keys=True).encode())
             label = f"{self.name}-{Path(record['config']['data']['source']).stem}"
-            name = re.sub(r"[^\w.]+", "-", label, flags=re.ASCII).strip("-")[:60]
-            first = Path("runs", f"{name}-{digest[:8]}")
+            first = Path("runs", folder_name(label, record["config"]))
         beside = (
             Path(f"{first if first.name else first.resolve()}-{n}") for n in itertools.count(2)
         )
@@ -74,17 +89,32 @@ class Destination:
         if self.fresh or self.workdir is not None:
             return path if self.fresh else first
         for earlier in reversed(taken):  # An earlier --fresh may have begun this very run.
-            if (saved := RunFolder(earlier).read_record()) and not differences(saved, record):
+            if (saved := RunFolder(earlier).read_record()) and not differences(
+                saved, record, self.any_code
+            ):
                 return earlier
         return path if self.make_way else first
 
 
-def _check_usable(folder: RunFolder, record: Record) -> None:
+def turn_at(folder: RunFolder) -> filelock.BaseFileLock:
+    """Waits until no other process is concluding this study."""
+    return filelock.FileLock(folder.path / _LOCK)
+
+
+def folder_name(label: str, identity: Any) -> str:
+    digest = xxhash.xxh3_64_hexdigest(json.dumps(identity, sort_keys=True).encode())
+    name = re.sub(r"[^\w.]+", "-", label, flags=re.ASCII).strip("-.")[:60]
+    return f"{name}-{digest[:8]}".lstrip("-")
+
+
+def check_usable(folder: RunFolder, record: Record, any_code: bool) -> None:
     _check_not_foreign(folder.path)
-    if (saved := folder.read_record()) and (changes := differences(saved, record)):
+    if (saved := folder.read_record()) and (changes := differences(saved, record, any_code)):
         raise UserError(
             f"{folder.path} holds a different run: {'; '.join(changes)}.\n"
             "Add --fresh to start again beside it, or give another --workdir."
+            + " If the edit changes no number, add --any_code."
+            * (not differences(saved, record, True))
         )
 
 

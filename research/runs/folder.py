@@ -25,6 +25,28 @@ class RunFolder:
         return (self.path / "result.json").exists()
 
     @property
+    def complete(self) -> bool:
+        """Finished, and not a study's member that may yet be tested."""
+        return self.finished and (
+            "test" in (result := self.read_result()) or "validation" not in result
+        )
+
+    @property
+    def divergence(self) -> int | None:
+        """The step by which training diverged, if it did."""
+        return (
+            self._read_json("diverged.json")["step"]
+            if (self.path / "diverged.json").exists()
+            else None
+        )
+
+    def write_divergence(self, step: int | None) -> None:
+        if step is None:
+            (self.path / "diverged.json").unlink(missing_ok=True)
+        else:
+            self._write_json("diverged.json", {"step": step})
+
+    @property
     def report_path(self) -> Path:
         return self.path / "report.html"
 
@@ -35,6 +57,14 @@ class RunFolder:
     @property
     def checkpoints_path(self) -> Path:
         return self.path / "checkpoints"
+
+    @property
+    def members_path(self) -> Path:
+        return self.path / "runs"
+
+    @property
+    def has_exhibits(self) -> bool:
+        return (self.path / "exhibits.npz").exists()
 
     @property
     def code_path(self) -> Path:
@@ -102,6 +132,47 @@ class RunFolder:
                     )
                 file.write(batch.data)
 
+    def link_array(self, name: str, same_as: "RunFolder") -> bool:
+        """Shares another run's file, if the file system can. Either can still be moved."""
+        self.checkpoints_path.mkdir(exist_ok=True)
+        try:
+            (self.checkpoints_path / f"{name}.npy").hardlink_to(
+                same_as.checkpoints_path / f"{name}.npy"
+            )
+        except OSError:
+            return False
+        return True
+
+    def read_measurements(self) -> dict[str, Any]:
+        """What a study's lesson has measured of this run."""
+        return (
+            self._read_json("measurements.json")
+            if (self.path / "measurements.json").exists()
+            else {}
+        )
+
+    def write_measurements(self, measurements: Mapping[str, Any]) -> None:
+        self._write("measurements.json", json.dumps(measurements))
+
+    def read_members(self) -> dict[str, Any]:
+        """study.json, or nothing before it is written."""
+        return self._read_json("study.json") if (self.path / "study.json").exists() else {}
+
+    def write_members(self, study: Mapping[str, Any]) -> None:
+        self._write_json("study.json", study)
+
+    def write_publication(self, name: str, content: str | bytes) -> None:
+        """A table or a figure of a comparison."""
+        (self.path / name).parent.mkdir(exist_ok=True)
+        with atomic_write(self.path / name, durable=False) as file:
+            file.write(
+                content if isinstance(content, bytes) else content.encode(errors="backslashreplace")
+            )
+
+    def drop_figures(self) -> None:
+        for path in (*self.path.glob("figures/*.pdf"), *self.path.glob("figures/*.svg")):
+            path.unlink()
+
     def read_exhibits(self) -> dict[str, np.ndarray]:
         with np.load(self.path / "exhibits.npz") as archive:
             return dict(archive)
@@ -128,13 +199,17 @@ class RunFolder:
         self._write(name, json.dumps(content, indent=2, ensure_ascii=False) + "\n")
 
     def _write_csv(self, name: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-        text = io.StringIO()
-        csv.writer(text).writerows([header, *([inert(cell) for cell in row] for row in rows)])
-        self._write(name, text.getvalue())
+        self._write(name, as_csv([header, *rows]))
 
     def _write(self, name: str, text: str) -> None:
         with atomic_write(self.path / name) as file:
             file.write(text.encode(errors="backslashreplace"))  # File names need not be Unicode.
+
+
+def as_csv(rows: Iterable[Sequence[Any]]) -> str:
+    text = io.StringIO()
+    csv.writer(text).writerows(map(inert, row) for row in rows)
+    return text.getvalue()
 
 
 def inert(cell: Any) -> Any:

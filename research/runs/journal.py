@@ -3,11 +3,14 @@
 import contextlib
 import functools
 import sys
+import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from research.runs.folder import RunFolder
+
+_IMPORTING = threading.Lock()
 
 
 @functools.cache
@@ -30,13 +33,7 @@ class Journal:
     def restart(self, lines: Sequence[Mapping[str, Any]]) -> None:
         """Makes these the only lines, dropping what was logged after the last checkpoint."""
         self._folder.write_metrics(lines)
-        self.close()
-        folder = self._folder.path.absolute() / "tensorboard"
-        folder.mkdir(exist_ok=True)
-        for old in folder.glob("events.out.tfevents.*"):
-            old.unlink()
-        # This writer has no thread of its own, so a full disk is an error and not a hang.
-        self._events = _tensorboardx().event_file_writer.EventsWriter(str(folder / "events"))
+        self._open("")
         for line in lines:
             self._write_event(line)
 
@@ -44,11 +41,30 @@ class Journal:
         self._folder.append_metrics(line)
         self._write_event(line)
 
+    def add_test(self, line: Mapping[str, Any]) -> None:
+        """It may come long after the rest, and again if it was interrupted."""
+        earlier = [old for old in self._folder.read_metrics() if old["split"] != line["split"]]
+        self._folder.write_metrics([*earlier, line])
+        self._open(".test")
+        self._write_event(line)
+
     def close(self) -> None:
         if self._events is not None:
             with contextlib.suppress(OSError):  # Each event was flushed, or its error raised.
                 self._events.close()
             self._events = None
+
+    def _open(self, suffix: str) -> None:
+        """Replaces the event files that end in `suffix`."""
+        self.close()
+        folder = self._folder.path.absolute() / "tensorboard"
+        folder.mkdir(exist_ok=True)
+        for old in folder.glob(f"events.out.tfevents.*{suffix}"):
+            old.unlink()
+        with _IMPORTING:
+            writer = _tensorboardx().event_file_writer.EventsWriter
+        # This writer has no thread of its own, so a full disk is an error and not a hang.
+        self._events = writer(str(folder / "events"), suffix)
 
     def _write_event(self, line: Mapping[str, Any]) -> None:
         event = _tensorboardx().proto.event_pb2.Event(wall_time=time.time(), step=line["step"])

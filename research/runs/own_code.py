@@ -37,6 +37,23 @@ def run_config_file(path: Path) -> tuple[Any, Sources]:
     return config, sources
 
 
+def deciding(sources: Sources, code: Collection[Any]) -> Sources:
+    """The sources on which these modules and functions depend.
+
+    The config file is among them unless it only names what other files define, so that a study
+    can gain a seed without becoming different code.
+    """
+
+    def is_imported(part: Any) -> bool:
+        module = sys.modules.get(getattr(part, "__module__", ""))
+        return getattr(module, getattr(part, "__name__", ""), None) is part
+
+    named = all(map(is_imported, code))
+    return {
+        name: text for name, text in sources.items() if code and not (named and name == _CONFIG)
+    }
+
+
 def keep(folder: RunFolder, sources: Sources) -> None:
     for name, text in sources.items():
         (folder.code_path / name).parent.mkdir(parents=True, exist_ok=True)

@@ -1,8 +1,9 @@
 """config.json: what a run is, and whether two runs are the same one."""
 
+import functools
 import importlib.metadata
 import platform
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import xxhash
@@ -20,32 +21,37 @@ Record = dict[str, Any]
 
 def make_record(
     experiment: str,
-    config: Section,
+    config: Section | Mapping[str, Any],
     data: Mapping[str, Any],
-    code: Sequence[str],
+    code: tuple[str, ...],
     own_code: Mapping[str, bytes] = {},
 ) -> Record:
     """`code` names the modules and packages, within `research`, that compute the numbers.
 
     `own_code` is the source of the user's files that take part.
     """
-    versions = {name: importlib.metadata.version(name) for name in _PACKAGES}
     return {
         "format_version": FORMAT_VERSION,
         "experiment": experiment,
-        "config": as_dict(config),
+        "config": as_dict(config) if isinstance(config, Section) else config,
         **data,
         "code": hash_code(code)
         | {f"code/{name}": xxhash.xxh3_64_hexdigest(text) for name, text in own_code.items()},
         "versions": {
             "research": research.__version__,
             "python": platform.python_version(),
-            **versions,
+            **_versions(),
         },
     }
 
 
-def hash_code(names: Sequence[str]) -> dict[str, str]:
+@functools.cache
+def _versions() -> dict[str, str]:
+    return {name: importlib.metadata.version(name) for name in _PACKAGES}
+
+
+@functools.cache  # What counts is the code that this process loaded, whatever is edited later.
+def hash_code(names: tuple[str, ...]) -> dict[str, str]:
     sources = sorted(
         path
         for name in names
@@ -59,7 +65,14 @@ def hash_code(names: Sequence[str]) -> dict[str, str]:
     }
 
 
-def differences(saved: Record, now: Record) -> list[str]:
+def continuing(saved: Record | None, now: Record) -> Record:
+    """A run that two versions of a file took part in passes for a run of neither."""
+    before = saved["code"] if saved else {}
+    code = {k: v if before.get(k, v) == v else f"{before[k]}+{v}" for k, v in now["code"].items()}
+    return now | {"code": code}
+
+
+def differences(saved: Record, now: Record, any_code: bool = False) -> list[str]:
     """Why `now` is not the saved run. Data that has only moved is the same data."""
     if saved["experiment"] != now["experiment"]:
         return [f"it is a run of {saved['experiment']}"]
@@ -72,7 +85,7 @@ def differences(saved: Record, now: Record) -> list[str]:
     if not found and any(saved[key] != now[key] for key in ("fingerprint", "class_names")):
         splits = _changed(saved["fingerprint"], now["fingerprint"]) or ["class names"]
         found.append(f"the data changed ({listing(splits)})")
-    if files := _changed(saved["code"], now["code"]):
+    if not any_code and (files := _changed(saved["code"], now["code"])):
         found.append(f"the code changed ({listing(files, 3)})")
     return found
 

@@ -21,6 +21,8 @@ _MOST_VALUES = 2**24  # Of the examples that the covariance is estimated from.
 _MOST_DIRECTIONS = 1024
 # The second derivative of cross-entropy by a logit, in the mean, once a model fits fairly well.
 _CURVATURE = 0.005
+# With fewer than this many examples for each feature, classes may well be separable.
+_SEPARABLE, _DAMPING = 30, 30
 
 
 class Conditioning(NamedTuple):
@@ -49,6 +51,10 @@ def _product(a: Tree, b: Tree) -> Tree:
     return jnp.matmul(a, b, precision="highest")
 
 
+def is_logistic(objective: Objective) -> bool:
+    return isinstance(objective, Classification) and objective.loss is not squared_error
+
+
 def condition(
     train: Split, normalization: Normalization, objective: Objective, l2: float, diagonal: bool
 ) -> Conditioning:
@@ -59,9 +65,13 @@ def condition(
     centre = rows.mean(axis=0, dtype=float).astype(np.float32)
     rows -= centre
     variances = np.einsum("nd,nd->d", rows, rows, dtype=float) / len(rows)
-    logistic = isinstance(objective, Classification) and objective.loss is not squared_error
+    logistic = is_logistic(objective)
     # Where the data hardly varies, the penalty is all the curvature that there is.
     floor = l2 / (_CURVATURE if logistic else 1) + 1e-6 * (variances.max() or 1)
+    if logistic and len(train) < _SEPARABLE * features:
+        # Classes that a plane separates are fitted equally well by many weights. Whitening the
+        # faint directions too would pick ones that lean on noise.
+        floor += _DAMPING * np.median(variances) * min(1, features / len(train))
     if diagonal:
         parts = (variances + floor) ** -0.5, np.zeros((features, 0)), np.zeros(0)
     else:

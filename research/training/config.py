@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal
 
 from research.base.config import Section, option
 from research.base.errors import UserError
-from research.base.progress import say
+from research.base.progress import remark
 from research.data.augment.config import AugmentConfig
 from research.models.config import ModelConfig
 
@@ -87,8 +87,8 @@ class TrainConfig(Section):
         return steps
 
     @property
-    def has_own_code(self) -> bool:
-        return self.model.module is not None or self.loss_function is not None
+    def own_code(self) -> list[Callable]:
+        return [part for part in (self.model.module, self.loss_function) if part is not None]
 
     def check(self) -> None:
         """Refuses keys that make no sense together."""
@@ -131,4 +131,6 @@ class TrainConfig(Section):
         # These are means to the optimum, so the answer is the same without them.
         idle = changed(self.optimizer, "learning_rate", "schedule", "warmup", "momentum", "clip")
         for key in idle + changed(self, "batch_size", "accumulation"):
-            say(f"lbfgs has no use for {key}: it takes the whole batch, and finds its own steps.")
+            remark(
+                f"lbfgs has no use for {key}: it takes the whole batch, and finds its own steps."
+            )

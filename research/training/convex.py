@@ -7,8 +7,8 @@ proximal step gives exact zeros.
 import dataclasses
 import functools
 import math
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -21,7 +21,7 @@ from research.base.devices import by_example, on_cpu, replicated
 from research.data.dataset import Split
 from research.data.normalization import Normalization
 from research.models.calling import Tree
-from research.training.conditioning import Conditioning, condition
+from research.training.conditioning import Conditioning, condition, is_logistic
 from research.training.config import TrainConfig
 from research.training.gradients import Splitting, Totals, masked_totals
 from research.training.learner import CONVERGED, DIVERGED, RUNNING
@@ -33,6 +33,9 @@ from research.training.optimizer import Numbers, shrink
 _VALUES_A_PART = {True: 2**16, False: 2**28}
 _LEAST_IN_A_PART = 64
 _MEMORY = 20
+_USUAL_LOSS = 0.1
+# By whether it is FISTA: the steps without progress that show it has met the limit of float32.
+_PATIENCE = {False: 20, True: 500}
 
 # Conditioned weights, with the bias of centred inputs as a last row.
 Point = Float[Array, "features_and_bias outputs"]
@@ -52,6 +55,8 @@ class ConvexState(NamedTuple):
     point: Point
     objective: Array
     residual: Array  # The worst breach of the optimality conditions.
+    lowest: Array  # The least objective and residual so far.
+    waited: Array  # Steps since either fell.
     solver: Tree
 
 
@@ -76,24 +81,37 @@ class _Solver:
         solver = optax.lbfgs(memory_size=_MEMORY).init(point)
         if self.sparse:
             solver = _Momentum(point, jnp.float32(0), jnp.float32(1))
+        zero, lowest = jnp.float32(0), jnp.full(2, jnp.finfo(jnp.float32).max)
         return ConvexState(
-            jnp.int32(0), jnp.int32(RUNNING), point, jnp.float32(0), jnp.float32(0), solver
+            jnp.int32(0), jnp.int32(RUNNING), point, zero, zero, lowest, jnp.int32(0), solver
         )
 
     def many(self, state: ConvexState, problem: Problem, count: Array) -> ConvexState:
-        def one(state: ConvexState) -> ConvexState:
-            iterate = self._fista if self.sparse else self._lbfgs
-            point, objective, residual, solver = iterate(problem, state.point, state.solver)
-            # A step that moves nothing has met the limit of float32.
-            resting = (residual <= self.tolerance) | (point == state.point).all()
-            status = jnp.where(
-                jnp.isfinite(objective), jnp.where(resting, CONVERGED, RUNNING), DIVERGED
-            )
-            return ConvexState(state.step + 1, status, point, objective, residual, solver)
-
         last = state.step + count
         with jax.default_matmul_precision("highest"):
-            return jax.lax.while_loop(lambda s: (s.step < last) & (s.status == RUNNING), one, state)
+            end = jax.lax.while_loop(
+                lambda state: (state.step < last) & (state.status == RUNNING),
+                functools.partial(self._one, problem),
+                state,
+            )
+        # A weakly typed scalar would have the next call compile again.
+        return jax.tree.map(lambda leaf: jax.lax.convert_element_type(leaf, leaf.dtype), end)
+
+    def _one(self, problem: Problem, state: ConvexState) -> ConvexState:
+        iterate = self._fista if self.sparse else self._lbfgs
+        point, objective, residual, solver = iterate(problem, state.point, state.solver)
+        if is_logistic(self.objective):  # Where classes separate, every gradient is small.
+            residual /= jnp.clip(objective / _USUAL_LOSS, 0.02, 1)
+        now = jnp.stack([objective, residual])
+        waited = jnp.where((now < state.lowest).any(), 0, state.waited + 1)
+        resting = (residual <= self.tolerance) | (waited >= _PATIENCE[self.sparse])
+        status = jnp.where(
+            jnp.isfinite(objective), jnp.where(resting, CONVERGED, RUNNING), DIVERGED
+        )
+        lowest = jnp.minimum(now, state.lowest)
+        return ConvexState(
+            state.step + 1, status, point, objective, residual, lowest, waited, solver
+        )
 
     def _smooth(self, problem: Problem, point: Point) -> tuple[Array, Point]:
         """The mean loss plus the L2 penalty, and its gradient."""
@@ -198,13 +216,19 @@ class Convex:
         self._solver = _Solver(
             normalization, objective, splitting, config.optimizer.tolerance, sparse
         )
-        self._many = jax.jit(self._solver.many, out_shardings=replicated(mesh))
 
     def start(self) -> ConvexState:
-        return jax.jit(self._solver.start)(self._problem.conditioning, self._first)
+        return _start(self._solver, self._problem.conditioning, self._first)
 
     def advance(self, state: ConvexState, count: int) -> ConvexState:
-        return self._many(state, self._problem, np.int32(count))
+        state = jax.device_put(state, replicated(self.mesh))
+        return _many(self._solver, state, self._problem, np.int32(count))
+
+    def advance_stack(
+        self, learners: Sequence[Self], states: Sequence[ConvexState], count: int
+    ) -> list[ConvexState]:
+        """In turn, since each has a line search of its own length."""
+        return [run.advance(state, count) for run, state in zip(learners, states, strict=True)]
 
     def report(self, state: ConvexState) -> tuple[ConvexState, Metrics]:
         objective = float(state.objective) * self._solver.objective.unit**2
@@ -214,4 +238,5 @@ class Convex:
         return {"params": {"head": _to_weights(self._problem.conditioning, state.point)}}
 
 
+_start, _many = (jax.jit(method, static_argnums=0) for method in (_Solver.start, _Solver.many))
 _to_weights = jax.jit(Conditioning.to_weights)

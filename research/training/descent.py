@@ -2,12 +2,14 @@
 
 import functools
 import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Self
 
 import jax
 import numpy as np
 
 from research.base.devices import replicated
-from research.data.feeds import Feed
+from research.data.feeds import Feed, Supply
 from research.data.order import Order
 from research.models.calling import Tree
 from research.training.metrics import Metrics
@@ -15,43 +17,76 @@ from research.training.optimizer import Numbers, learning_rate
 from research.training.step import Step, TrainState
 
 _MOST_LOGS, _MOST_VALIDATIONS = 100, 50
+_STEPS_FOR_A_MEAN = 25  # Fewer are logged together only to give a short run ten lines.
+
+
+class Programs:
+    """The compiled forms of a step, which serve every run that differs only in `Numbers`."""
+
+    def __init__(self, step: Step) -> None:
+        everywhere = replicated(step.plan.splitting.mesh)
+        self.many = jax.jit(step.many, donate_argnums=0, out_shardings=everywhere)
+        self.stacked = jax.jit(step.stacked, out_shardings=everywhere)
+        self.rate = jax.jit(functools.partial(learning_rate, step.config.optimizer))
+
+
+def compile_start(step: Step) -> Callable[[np.uint32], TrainState]:
+    # It runs once, so unless the model is large, optimising it takes longer than it saves.
+    hasty = {"xla_backend_optimization_level": 0} if step.plan.small else {}
+    return jax.jit(step.initial_state, compiler_options=hasty)
 
 
 class Descent:
-    def __init__(self, step: Step, feed: Feed, order: Order) -> None:
+    def __init__(
+        self,
+        step: Step,
+        start: Callable[[np.uint32], TrainState],
+        programs: Programs,
+        feed: Feed,
+        order: Order,
+    ) -> None:
         config, epoch = step.config, order.steps_per_epoch
         self.steps, self.mesh = config.total_steps(epoch), step.plan.splitting.mesh
-        self.steps_between_logs = math.ceil(self.steps / _MOST_LOGS)
+        least = min(_STEPS_FOR_A_MEAN, self.steps / 10)
+        self.steps_between_logs = math.ceil(max(self.steps / _MOST_LOGS, least))
         self.steps_between_validations = epoch * math.ceil(self.steps / epoch / _MOST_VALIDATIONS)
-        self._step, self._feed, self._order = step, feed, order
+        self._start, self._programs, self._feed, self._order = start, programs, feed, order
         self._numbers = Numbers.of(
             config.optimizer, order.seed, self.steps, order.examples, step.objective.unit
-        )
-        self._rate = jax.jit(functools.partial(learning_rate, config.optimizer))
-        # It runs once, so unless the model is large, optimising it takes longer than it saves.
-        hasty = {"xla_backend_optimization_level": 0} if step.plan.small else {}
-        self._start = jax.jit(step.initial_state, compiler_options=hasty)
-        self._many = jax.jit(
-            step.many,
-            donate_argnums=0,
-            out_shardings=replicated(self.mesh),
         )
 
     def start(self) -> TrainState:
         return self._start(self._numbers.seed)
 
     def advance(self, state: TrainState, count: int) -> TrainState:
-        for supply in self._feed.supplies(self._order, int(state.step), count):
+        for supply in self._supplies(state, count):
             # Waiting keeps a fast feed from queueing batches without end.
-            state = self._many(jax.block_until_ready(state), self._numbers, supply)
+            state = self._programs.many(jax.block_until_ready(state), self._numbers, supply)
         return state
+
+    def advance_stack(
+        self, learners: Sequence[Self], states: Sequence[TrainState], count: int
+    ) -> list[TrainState]:
+        pairs, numbers = (
+            list(zip(learners, states, strict=True)),
+            [run._numbers for run in learners],
+        )
+        alike = len({(run._order, int(state.step)) for run, state in pairs}) == 1
+        streams = [run._supplies(state, count) for run, state in pairs[: 1 if alike else None]]
+        for supplies in zip(*streams, strict=True):
+            own = None if alike else np.stack([supply.examples for supply in supplies])
+            states = self._programs.stacked(list(states), numbers, supplies[0], own)
+        return list(states)
+
+    def _supplies(self, state: TrainState, count: int) -> Iterator[Supply]:
+        return self._feed.supplies(self._order, int(state.step), count)
 
     def report(self, state: TrainState) -> tuple[TrainState, Metrics]:
         totals, step = {name: float(total) for name, total in state.totals.items()}, int(state.step)
         count = totals.pop("count")
         line = {
             "epoch": step / self._order.steps_per_epoch,
-            "learning_rate": float(self._rate(self._numbers, step - 1)),
+            "learning_rate": float(self._programs.rate(self._numbers, step - 1)),
             **{name: total / count for name, total in totals.items()},
         }
         zeros = jax.device_put(dict.fromkeys(state.totals, np.float32(0)), replicated(self.mesh))

@@ -10,24 +10,20 @@ import jax
 import numpy as np
 from flax import serialization
 
+from research.base import interrupts
 from research.base.devices import replicated
-from research.base.errors import Stopped, UserError
-from research.base.progress import progress, say
+from research.base.progress import progress, remark, say
 from research.models.calling import Tree
 from research.runs.checkpoints import Checkpoints
 from research.runs.journal import Journal
-from research.training import interrupts
 from research.training.config import TrainConfig
-from research.training.learner import DIVERGED, RUNNING, Learner, State
+from research.training.driving import Request, Work
+from research.training.learner import DIVERGED, RUNNING, DivergedError, Learner, State
 from research.training.metrics import Metrics
 
 _SECONDS_A_DISPATCH = 1.0  # So that a signal is answered soon.
 # By the clock, checkpoints are this many seconds apart, and this many times their own duration.
 _SECONDS_APART, _DURATIONS_APART = 10, 50
-
-
-class DivergedError(UserError):
-    pass
 
 
 @dataclasses.dataclass
@@ -38,7 +34,7 @@ class Outcome:
     variables: Tree = dataclasses.field(default_factory=dict)  # The best so far.
     step: int = 0  # Of the best.
     validation: Metrics | None = None
-    seconds: float = 0.0
+    seconds: float = 0.0  # In steps, without validating or compiling.
 
 
 @dataclasses.dataclass
@@ -52,25 +48,29 @@ class Loop:
     validate: Callable[[Tree], Metrics] | None = None
     rank: Callable[[Metrics], Any] | None = None
     split: str = "train"
+    # Whether to checkpoint the first and last steps. One of many short runs spares the time.
+    saves_ends: bool = True
 
-    def run(self, earlier_lines: Sequence[Metrics] = ()) -> Outcome:
+    def run(self, earlier_lines: Sequence[Metrics] = ()) -> Work[Outcome]:
         """Trains to the end, from the last whole checkpoint if there is one."""
-        total, pace = self.learner.steps, 1
+        total, pace, compiled = self.learner.steps, 1, False
         log_every = self.learner.steps_between_logs
         validate_every = self.config.eval_every or self.learner.steps_between_validations
-        save_every = self.config.checkpoint_every or total
+        save_every = self.config.checkpoint_every or total + 1
         periods = log_every, validate_every, save_every
 
         state, outcome = self._begin(list(earlier_lines))
         step, done = int(state.step), self._is_done(state)
         save_due = time.monotonic() + _SECONDS_APART
-        with interrupts.held_back() as signal, progress("Training steps", total - step) as advance:
+        with interrupts.held_back(), progress("Training steps", total - step) as advance:
             while not done:
                 began, before = time.monotonic(), step
                 count = min(pace, total - step, *(period - step % period for period in periods))
-                state = self.learner.advance(state, count)
+                state = yield Request(self.learner, state, count)
                 step, done = int(state.step), self._is_done(state)
-                pace = math.ceil(count * _SECONDS_A_DISPATCH / (time.monotonic() - began + 1e-6))
+                seconds = time.monotonic() - began
+                pace = math.ceil((step - before) * _SECONDS_A_DISPATCH / (seconds + 1e-6))
+                outcome.seconds, compiled = outcome.seconds + seconds * compiled, True
                 self._check(int(state.status) != DIVERGED, step)
                 advance(step - before)
 
@@ -79,15 +79,14 @@ class Loop:
                     self._log(outcome, {"split": self.split, "step": step, **line})
                 if done or step % validate_every == 0:
                     self._judge(state, outcome)
-                outcome.seconds += time.monotonic() - began
 
-                stop = signal()
+                stop = interrupts.pending()
                 late = self.config.checkpoint_every is None and time.monotonic() > save_due
-                if done or stop or late or step % save_every == 0:
+                if (done and self.saves_ends) or stop or late or step % save_every == 0:
                     seconds = self._save(state, outcome)
                     save_due = time.monotonic() + max(_SECONDS_APART, _DURATIONS_APART * seconds)
                 if stop:
-                    raise Stopped(f"Saved step {step:,}. The same command continues.", stop)
+                    interrupts.answer(f"Saved step {step:,}.")
         return outcome
 
     def _begin(self, lines: list[Metrics]) -> tuple[State, Outcome]:
@@ -101,7 +100,8 @@ class Loop:
         else:
             # Through the host, as a restored state comes, so that both give the same program.
             state, outcome = jax.device_get(self.learner.start()), Outcome(lines)
-            self._save(state, outcome)
+            if self.saves_ends:
+                self._save(state, outcome)
         self.journal.restart(outcome.lines)
         return jax.device_put(state, replicated(self.learner.mesh)), outcome
 
@@ -118,7 +118,7 @@ class Loop:
             shown = [
                 f"{key} {scores[key]:.4f}" for key in ("loss", "accuracy", "rmse") if key in scores
             ]
-            say(f"Step {step:,} of {self.learner.steps:,}: validation {', '.join(shown)}")
+            remark(f"Step {step:,} of {self.learner.steps:,}: validation {', '.join(shown)}")
         if not (self.rank and scores and outcome.validation) or self.rank(scores) > self.rank(
             outcome.validation
         ):
@@ -140,9 +140,4 @@ class Loop:
 
     def _check(self, sound: bool, step: int) -> None:
         if not sound:
-            kept = self.checkpoints.steps()
-            raise DivergedError(
-                f"Training diverged at step {step:,}. Lower optimizer.learning_rate, or set "
-                "optimizer.clip."
-                + (f" The checkpoint of step {kept[-1]:,} is kept." if kept else "")
-            )
+            raise DivergedError(step, self.checkpoints.steps())

@@ -52,8 +52,7 @@ def update(
 ) -> tuple[Tree, Tree]:
     """The new parameters and optimizer state."""
     weights = weight_mask(params)
-    if config.l2:
-        grads = jax.tree.map(lambda g, p, w: g + numbers.l2 * p if w else g, grads, params, weights)
+    grads = jax.tree.map(lambda g, p, w: g + numbers.l2 * p if w else g, grads, params, weights)
     updates, state = _rule(config, rate, numbers.weight_decay).update(grads, state, params)
     params = optax.apply_updates(params, updates)
     if config.l1:

@@ -17,6 +17,9 @@ _USES_OF_A_WEIGHT = 256
 _MOST_CPU_DEVICES = 4
 # Multiply-adds for an example, below which converting to bfloat16 costs what it saves.
 _FLOPS_FOR_BFLOAT16 = {True: 5e7, False: 1e6}  # By whether it is on a CPU.
+# Runs are stacked until a step has this many multiply-adds, past which it fills the hardware.
+_STACKED_FLOPS = {True: 2e6, False: 2e10}
+_FLOPS_TO_UPDATE, _MOST_STACKED = 16, 16
 
 
 class Plan(NamedTuple):
@@ -34,6 +37,14 @@ def cache_sized(outline: Outline) -> int:
 def evaluation_batch(outline: Outline) -> int:
     """On a CPU. It is larger than a training part, since nothing is kept for a gradient."""
     return 2 * cache_sized(outline)
+
+
+def stack_size(config: TrainConfig, outline: Outline, mesh: Mesh) -> int:
+    """How many runs of a study are best trained as one, through vmap."""
+    if config.optimizer.name == "lbfgs" or mesh.size > 1:
+        return 1
+    work = max(outline.flops * config.batch_size, outline.parameters * _FLOPS_TO_UPDATE)
+    return int(min(max(_STACKED_FLOPS[devices.on_cpu()] // work, 1), _MOST_STACKED))
 
 
 def _start_devices(examples: int, outline: Outline) -> Mesh:

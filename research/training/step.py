@@ -1,6 +1,8 @@
 """The training step: augment, differentiate and update, many times in one dispatch."""
 
 import dataclasses
+import operator
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import flax.linen as nn
@@ -86,6 +88,28 @@ class Step:
             lambda state: self.one(state, numbers, supply, supply.examples[state.step - first]),
             state,
         )
+
+    def stacked(
+        self,
+        states: Sequence[TrainState],
+        numbers: Sequence[Numbers],
+        supply: Supply,
+        examples: Int[Array, "runs slots batch"] | None,
+    ) -> list[TrainState]:
+        """`many` for several runs. Without `examples` of their own, they share every batch."""
+        shared = None if examples is None else 0
+        axes = TrainState(shared, *[0] * 7), Numbers(shared, *[0] * 6), None, shared  # type: ignore[arg-type]
+        state, each = (jax.tree.map(lambda *x: jnp.stack(x), *trees) for trees in (states, numbers))
+        if examples is None:
+            state, each = state._replace(step=states[0].step), each._replace(seed=numbers[0].seed)
+        slots = jnp.asarray(supply.examples if examples is None else examples)
+        one = jax.vmap(self.one, in_axes=axes, out_axes=axes[0])
+        # A run that diverges keeps that status, and takes no other with it.
+        state = jax.lax.fori_loop(
+            0, supply.steps, lambda i, state: one(state, each, supply, slots[..., i, :]), state
+        )
+        state = state._replace(step=jnp.broadcast_to(state.step, len(states)))
+        return [jax.tree.map(operator.itemgetter(run), state) for run in range(len(states))]
 
     def one(
         self, state: TrainState, numbers: Numbers, supply: Supply, examples: Int[Array, " batch"]

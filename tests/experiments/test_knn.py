@@ -7,7 +7,7 @@ import pytest
 from research.base.errors import UserError
 from research.data.config import DataConfig
 from research.data.dataset import load_dataset
-from research.experiments import knn
+from research.experiments import jobs, knn
 from research.experiments.configs import KNNExperiment
 from research.runs.claim import Destination
 from tests.helpers import read_csv, true_predictions, write_image
@@ -16,7 +16,7 @@ SMALL = {"train_limit": 200, "test_limit": 50}
 
 
 def run(data=SMALL, workdir="run", **keys):
-    return knn.run(KNNExperiment(data=DataConfig(**data), **keys), Destination("knn", workdir))
+    return jobs.run(KNNExperiment(data=DataConfig(**data), **keys), Destination("knn", workdir))
 
 
 def save(**arrays):
@@ -109,7 +109,7 @@ def test_impossible_runs_are_refused_before_a_folder_is_made(arrays, keys, messa
 
 def test_an_interrupted_run_has_no_result_and_the_same_command_finishes_it(monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):  # noqa: PT012
-        patch.setattr(knn, "write_report", lambda *_: 1 / 0)
+        patch.setattr(jobs, "write_report", lambda *_: 1 / 0)
         run()
     assert not Path("run/result.json").exists()
     assert run().finished

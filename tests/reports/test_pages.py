@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from research.data.config import DataConfig
-from research.experiments import audit, knn
+from research.experiments import audit, jobs
 from research.experiments.configs import Audit, KNNExperiment
 from research.reports.confusion import confusion
 from research.reports.knn import write_report
@@ -31,7 +31,7 @@ class Page(html.parser.HTMLParser):
 
 
 def run_knn(source):
-    return knn.run(KNNExperiment(data=DataConfig(source=source), k=(1, 3)), Destination("", "run"))
+    return jobs.run(KNNExperiment(data=DataConfig(source=source), k=(1, 3)), Destination("", "run"))
 
 
 def run_audit(source):

@@ -76,7 +76,7 @@ class Job:
         states = (checkpoints.read(path / "checkpoints/400")[0] for path in (whole, resumed))
         jax.tree.map(np.testing.assert_array_equal, *states)
         events = EventAccumulator(str(resumed / "tensorboard")).Reload()
-        assert [event.step for event in events.Scalars("train/loss")] == list(range(4, 401, 4))
+        assert [event.step for event in events.Scalars("train/loss")] == list(range(25, 401, 25))
 
 
 @pytest.fixture(scope="module")
@@ -85,11 +85,11 @@ def job(tmp_path_factory):
 
 
 def test_a_run_ends_bit_identical_after_ctrl_c_sigterm_and_kill(job):
-    for number, step in ((signal.SIGINT, 8), (signal.SIGTERM, 120)):
+    for number, step in ((signal.SIGINT, 25), (signal.SIGTERM, 120)):
         messages, status = job.interrupt("run", number, step)
         assert status == 128 + number
         assert "The same command continues" in messages.splitlines()[-1]
-    messages, status = job.interrupt("run", signal.SIGKILL, 232)
+    messages, status = job.interrupt("run", signal.SIGKILL, 225)
     assert "Resuming from step 1" in messages
     assert not Path("run/result.json").exists()
     assert "Resuming from step" in job.finish("run")
@@ -109,7 +109,7 @@ def test_a_checkpoint_that_is_cut_short_is_passed_over(job):
 
 
 def test_a_run_continues_once_a_full_disk_has_room(job):
-    job.interrupt("run", signal.SIGTERM, 40)
+    job.interrupt("run", signal.SIGTERM, 30)
     process = job.start(
         "run", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
     )
@@ -135,7 +135,7 @@ def test_divergence_fails_and_keeps_the_last_finite_checkpoint(command, model, r
         "--config=mlp", "--workdir=run", *(f"--config.{key}" for key in keys)
     )
     assert (status, Path("run/result.json").exists()) == (1, False)
-    assert "Training diverged at step" in messages.splitlines()[-1]
+    assert "Training diverged by step" in messages.splitlines()[-1]
     arrays, _ = checkpoints.Checkpoints(Path("run/checkpoints")).latest()
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(arrays))
     assert "NaN" not in Path("run/metrics.jsonl").read_text()

@@ -11,6 +11,7 @@ from jax.sharding import Mesh
 from research.base.devices import AXIS, replicated
 from research.data.dataset import load_dataset
 from research.experiments.setup import Setup
+from research.experiments.shared import Shared
 from research.training.gradients import Splitting
 from research.training.plan import Plan
 from tests.helpers import training_config, write_blobs
@@ -37,7 +38,7 @@ class Normed(nn.Module):
 def set_up(**keys):
     config = training_config(**keys)
     data = load_dataset(config.data)
-    return Setup.of(config, data, data.train)
+    return Setup.of(config, Shared(data), data.train)
 
 
 def states(setup, *counts):
@@ -52,7 +53,7 @@ def states(setup, *counts):
 def on(setup, devices, parts, bfloat16=False):
     mesh = Mesh(np.array(jax.devices()[:devices]), (AXIS,))
     splitting = Splitting(mesh, parts, setup.plan.splitting.independent)
-    return dataclasses.replace(setup, plan=Plan(splitting, bfloat16))
+    return dataclasses.replace(setup, shared=Shared(setup.data), plan=Plan(splitting, bfloat16))
 
 
 def flat(tree):

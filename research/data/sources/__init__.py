@@ -14,6 +14,7 @@ from research.data.sources import cifar, files, folders, idx, npz, tables
 from research.data.sources.sheets import NotLabelsError
 
 SAMPLE = PACKAGE / "data" / "sample" / "fashion_mnist.npz"
+POINTS = SAMPLE.with_name("points.npz")
 
 # The keys that only some readers use. Setting one that would be ignored is refused.
 _TABLE_KEYS = ("file_column", "label_column", "split_column", "group_column", "target")

@@ -1,0 +1,47 @@
+"""Holding back Ctrl-C and SIGTERM until work has been saved."""
+
+import contextlib
+import signal
+import threading
+from collections.abc import Iterator
+
+from research.base.errors import Stopped
+
+_received: list[int] = []
+
+
+def pending() -> bool:
+    return bool(_received)
+
+
+def stop_the_rest() -> None:
+    """After a failure in one thread, has the others save and stop as if by a signal."""
+    _received.append(signal.SIGTERM)
+
+
+def answer(message: str = "Stopped.") -> None:
+    """Raises `Stopped` if a signal is being held back."""
+    if _received:
+        raise Stopped(f"{message} The same command continues.", _received[0])
+
+
+@contextlib.contextmanager
+def held_back() -> Iterator[None]:
+    """A second Ctrl-C is not held. Only the main thread can hold signals, and does so for all."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = {number: signal.signal(number, _hold) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+        answer()
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+        _received.clear()
+
+
+def _hold(number: int, _: object) -> None:
+    if number == signal.SIGINT and number in _received:
+        raise KeyboardInterrupt
+    _received.append(number)

@@ -1,0 +1,65 @@
+"""One run of any kind: claim a folder, fit and validate, then test once."""
+
+from collections.abc import Hashable
+from typing import Any, Protocol
+
+from research.base.progress import say
+from research.data.dataset import load_dataset
+from research.experiments.configs import AnyExperiment, KNNExperiment
+from research.experiments.shared import Shared
+from research.reports.runs import write_report
+from research.runs.claim import Destination
+from research.runs.folder import RunFolder
+from research.runs.own_code import Sources
+from research.runs.record import Record
+from research.training.driving import Work, drive
+
+Result = dict[str, Any]
+
+
+class Job(Protocol):
+    """A config that has been checked against its data."""
+
+    record: Record
+    stack: tuple[Hashable, int]  # Jobs with one key are best run this many at a time, stacked.
+
+    def describe(self) -> str:
+        """What a dry run prints."""
+
+    def fit(self, folder: RunFolder) -> Work[Result]:
+        """All but the test. It leaves in the folder what `test` and prediction need."""
+
+    def test(self, folder: RunFolder, result: Result) -> dict[str, Any]: ...
+
+
+def prepare(
+    config: AnyExperiment, shared: Shared, sources: Sources, member: str | None = None
+) -> Job:
+    """`member` names the variant, if the run is one of a study's."""
+    if isinstance(config, KNNExperiment):  # Each kind is slow to import.
+        from research.experiments.knn import KNNJob
+
+        return KNNJob(config, shared, in_study=member is not None)
+    from research.experiments.train import TrainJob
+
+    return TrainJob(config, shared, sources, member)
+
+
+def dry_run(config: AnyExperiment) -> str:
+    return prepare(config, Shared(load_dataset(config.data)), {}).describe()
+
+
+def run(
+    config: AnyExperiment, destination: Destination, sources: Sources | None = None
+) -> RunFolder:
+    destination.check()
+    job = prepare(config, Shared(load_dataset(config.data)), sources or {})
+    with destination.claim(job.record) as folder:
+        if folder.complete:
+            say(f"{folder.path} is already finished. Add --fresh to run it again.")
+            return folder
+        result = folder.read_result() if folder.finished else drive([job.fit(folder)])[0]
+        result["test"] = job.test(folder, result)
+        write_report(folder, result)
+        folder.write_result(result)
+    return folder

@@ -1,0 +1,43 @@
+"""What the shipped studies measure besides their scores. `reports/lessons/` draws it.
+
+A lesson's module has `check(config, data)`, which refuses what it cannot measure;
+`measure(config, shared, folder)`, which gives JSON for one run; and `exhibits(shared)`, which gives
+arrays for the whole study.
+"""
+
+import importlib
+from typing import Any
+
+from research.runs.folder import RunFolder
+from research.runs.record import hash_code
+
+LESSONS = (
+    "initializers",
+    "regularization",
+    "linear_vs_logistic",
+    "knn_boundaries",
+    "pixel_distance",
+    "robustness",
+    "cost",
+)
+
+
+def load(lesson: str) -> Any:
+    return importlib.import_module(f"{__name__}.{lesson}")
+
+
+def is_measured(lesson: str | None, folder: RunFolder) -> bool:
+    return lesson is None or folder.read_measurements().get("code") == _code(lesson)
+
+
+def measure(lesson: Any, config: Any, shared: Any, folder: RunFolder) -> None:
+    module = load(lesson)
+    measurable = folder.finished or getattr(module, "MEASURES_DIVERGED", False)
+    values = module.measure(config, shared, folder) if measurable else {}
+    folder.write_measurements({"code": _code(lesson), **values})
+
+
+def _code(lesson: str) -> dict[str, str]:
+    return hash_code(
+        (f"experiments/lessons/{lesson}", "inference/corruptions", "inference/robustness")
+    )

@@ -1,0 +1,47 @@
+"""Seconds to train and to predict, without compiling."""
+
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any
+
+from research import knn
+from research.data.dataset import Dataset
+from research.experiments.configs import AnyExperiment, KNNExperiment
+from research.experiments.shared import Shared
+from research.inference.loading import load
+from research.runs.folder import RunFolder
+
+_PREDICTED = 500
+
+
+def check(config: AnyExperiment, data: Dataset) -> None:
+    """Any run has a cost."""
+
+
+def measure(config: AnyExperiment, shared: Shared, folder: RunFolder) -> dict[str, Any]:
+    (train, validation), run = shared.hold_out(), load(folder.path)
+    inputs = validation.spread(_PREDICTED).load()
+    if isinstance(config, KNNExperiment):  # Its training is taking a copy of the rows.
+        batches, metric = train.batches, run.result["chosen"]["metric"]
+        training = _seconds(
+            lambda: [knn.Index(b, metric).shape for b in batches(shared.data.batch_limit)]
+        )
+    else:
+        training = folder.read_cost()["training_seconds"]
+    prediction = _seconds(lambda: run.decide([inputs])) / len(inputs)
+    return {"examples": len(train), "training_seconds": training, "prediction_seconds": prediction}
+
+
+def exhibits(shared: Shared) -> dict[str, Any]:
+    return {}
+
+
+def _seconds(work: Callable[[], Any]) -> float:
+    """The median of five calls, after one that compiles."""
+    times = []
+    for _ in range(6):
+        began = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - began)
+    return statistics.median(times[1:])

@@ -1,0 +1,44 @@
+"""What least squares and logistic regression each give as the chance of a class."""
+
+from typing import Any
+
+import numpy as np
+import scipy.special
+
+from research.base.errors import UserError
+from research.data.dataset import Dataset
+from research.experiments.configs import AnyExperiment, TrainExperiment
+from research.experiments.setup import Setup
+from research.experiments.shared import Shared
+from research.inference.trained import read_weights
+from research.runs.folder import RunFolder
+
+_EXAMPLES = 2000
+
+
+def check(config: AnyExperiment, data: Dataset) -> None:
+    if (
+        not isinstance(config, TrainExperiment)
+        or not config.model.is_linear
+        or len(data.class_names) != 2
+    ):
+        raise UserError(
+            "This study is of the linear model on two classes. Set data.positive_class."
+        )
+    if data.validation is None:
+        raise UserError("This study measures on validation data. Set data.hold_out=true.")
+
+
+def measure(config: TrainExperiment, shared: Shared, folder: RunFolder) -> dict[str, Any]:
+    train, validation = shared.hold_out()
+    network, few = Setup.of(config, shared, train).network(), validation.spread(_EXAMPLES)
+    outputs = network.outputs(read_weights(folder)["variables"], few.batches(network.batch))[:, 0]
+    estimates = outputs if config.loss == "squared" else scipy.special.expit(outputs)
+    return {
+        "estimates": np.round(estimates.astype(float), 5).tolist(),
+        "labels": few.labels.tolist(),
+    }
+
+
+def exhibits(shared: Shared) -> dict[str, Any]:
+    return {}

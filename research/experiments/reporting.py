@@ -1,0 +1,57 @@
+"""Drawing again what finished runs saved: one run, one study, or a comparison of several."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from research.base.errors import UserError
+from research.reports import runs
+from research.reports.gathering import read_folders, read_study
+from research.reports.study import publish
+from research.reports.tables import FORMATS
+from research.runs.claim import Destination, folder_name, turn_at
+from research.runs.folder import RunFolder
+from research.runs.record import make_record
+
+
+class Choices(NamedTuple):
+    format: str = "text"
+    metric: str | None = None
+    baseline: str | None = None
+    any_code: bool = False
+    workdir: str | None = None
+
+
+def report(folders: Sequence[RunFolder], choices: Choices) -> tuple[str, Path | None]:
+    """What to print, and the page if that does not name it."""
+    kinds = []
+    for folder in folders:
+        if (record := folder.read_record()) is None:
+            raise UserError(f"{folder.path} is not a run folder: it has no config.json of ours.")
+        kinds.append(record["experiment"])
+    first, rules = folders[0], (choices.metric, choices.baseline, choices.any_code)
+    if kinds == ["study"] and choices.workdir is None:
+        with turn_at(first):
+            publish(comparison := read_study(first, *rules), first)
+        return FORMATS[choices.format](comparison), first.report_path
+    if len(folders) == 1 and choices == Choices():
+        return _one_run(first, kinds[0]), None
+    comparison = read_folders(folders, *rules)
+    name = folder_name("comparison", sorted(str(folder.path.resolve()) for folder in folders))
+    record = make_record("comparison", {}, {"class_names": [], "fingerprint": {}}, ())
+    output = Destination(name, choices.workdir or str(Path("runs", name))).join(record)
+    publish(comparison, output)
+    return FORMATS[choices.format](comparison), output.report_path
+
+
+def _one_run(folder: RunFolder, kind: str) -> str:
+    if kind == "comparison":
+        raise UserError(f"{folder.path} is a comparison. Give the folders that it compared.")
+    if folder.divergence is not None:
+        raise UserError(
+            f"{folder.path} diverged by step {folder.divergence:,}. Its metrics.jsonl shows how."
+        )
+    if not folder.finished:
+        raise UserError(f"{folder.path} is not finished. Repeat its command to continue it.")
+    runs.write_report(folder, folder.read_result())
+    return runs.summary(folder) + "\n"

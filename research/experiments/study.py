@@ -1,0 +1,200 @@
+"""A study's config, and the runs that it stands for."""
+
+import copy
+import dataclasses
+import itertools
+import math
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from research.base.config import UnknownKeyError, as_flag_text, override, settings
+from research.base.errors import UserError, check_choice
+from research.experiments.configs import AnyExperiment, KNNExperiment
+from research.experiments.lessons import LESSONS
+from research.reports.scores import SCORES, label_of
+
+SEED_KEYS = ("seed", "data.seed")  # Their values repeat a variant; they do not make a new one.
+MOST_RUNS = 20_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Uniform:
+    """A range to draw from, evenly or evenly in the logarithm. Whole ends give whole numbers."""
+
+    low: float
+    high: float
+    log: bool = False
+
+    def __post_init__(self) -> None:
+        if not (0 if self.log else -math.inf) < self.low < self.high < math.inf:
+            raise UserError(f"{self} needs low below high, and both above 0 for log=True.")
+
+    def draw(self, rng: np.random.Generator) -> float:
+        whole = isinstance(self.low, int) and isinstance(self.high, int)
+        ends = np.array([self.low, self.high + whole])
+        value = np.exp(rng.uniform(*np.log(ends))) if self.log else rng.uniform(*ends)
+        return math.floor(value) if whole else min(max(float(f"{value:.3g}"), self.low), self.high)
+
+
+@dataclasses.dataclass(slots=True)
+class Study:
+    """Every variant, at every point of the grid and every draw, with every seed."""
+
+    base: AnyExperiment
+    # By name: the keys that differ from the base, or a whole experiment.
+    variants: Mapping[str, Mapping[str, Any] | AnyExperiment] = dataclasses.field(
+        default_factory=dict
+    )
+    grid: Mapping[str, Sequence[Any]] = dataclasses.field(default_factory=dict)
+    random: Mapping[str, Uniform | Sequence[Any]] = dataclasses.field(default_factory=dict)
+    draws: int = 0
+    seeds: Sequence[int] | None = None
+    metric: str | None = None  # What ranks the variants. By default accuracy, or RMSE.
+    baseline: str | None = None  # What differences are taken from. By default the first.
+    lesson: str | None = None  # Further measurements and figures, from `lessons/`.
+    timed: bool = False  # Runs go one at a time, so that their seconds mean something.
+
+    def variant(self, name: str) -> AnyExperiment:
+        given = self.variants.get(name, {})
+        if isinstance(given, AnyExperiment):
+            return _copy(given)
+        if not isinstance(given, Mapping):
+            raise UserError(f"The variant {name!r} must be a dict of keys, or an experiment.")
+        config = _copy(self.base)
+        for key, value in _names_first(given):
+            override(config, key, value)
+        return config
+
+
+class Member(NamedTuple):
+    variant: str
+    axes: dict[str, str]  # Its value on each axis that it has, other than the seeds.
+    config: AnyExperiment
+
+    @property
+    def seed(self) -> int | None:
+        """None where there is nothing random for it to drive."""
+        solved = isinstance(self.config, KNNExperiment) or self.config.optimizer.name == "lbfgs"
+        return None if solved else self.config.seed
+
+    @property
+    def columns(self) -> dict[str, str]:
+        return (({"variant": self.variant} if self.variant else {}) | self.axes) or {
+            "variant": "base"
+        }
+
+    @property
+    def label(self) -> str:
+        return label_of(self.columns)
+
+
+def members_of(
+    study: Study, overrides: Mapping[str, Any], axes: Mapping[str, Sequence[Any]]
+) -> list[Member]:
+    """The command line's `overrides` and `axes` take the place of the study's own.
+
+    A key is set in the members that have it, and is a mistake only if none does.
+    """
+    _check(study, overrides, axes)
+    grid = {**study.grid, **({} if study.seeds is None else {"seed": study.seeds})}
+    grid = {key: values for key, values in grid.items() if key not in overrides} | dict(axes)
+    points = list(_points(study, grid, taken={*overrides, *axes}))
+    found: dict[Any, Member] = {}
+    unknown: dict[str, UserError] = {}
+    known = set()
+    for name, point in itertools.product(study.variants or [""], points):
+        config, applied = study.variant(name), []
+        for key, value in _names_first({**overrides, **point}):
+            try:
+                override(config, key, value)
+                applied.append(key)
+            except UnknownKeyError as error:
+                unknown.setdefault(key, error)
+        known.update(applied)
+        now = {setting.key: setting.value for setting in settings(config)}
+        shown = {k: _text(now[k]) for k in point if k in applied and k not in SEED_KEYS}
+        member = Member(name, shown, config)
+        if member.seed is None:
+            config.seed = 0
+        found.setdefault((name, *shown.items(), member.seed, config.data.seed), member)
+    for key, refusal in unknown.items():
+        if key not in known:
+            raise refusal
+    return _with_one_validation(list(found.values()))
+
+
+def _check(study: Study, overrides: Mapping[str, Any], axes: Mapping[str, Sequence[Any]]) -> None:
+    if not isinstance(study.base, AnyExperiment):
+        raise UserError("A study's base must be a KNNExperiment or a TrainExperiment.")
+    if bool(study.random) != (study.draws > 0):
+        raise UserError("A study needs both `random` and `draws`, or neither.")
+    if both := ({*study.grid} & {*study.random}) | ({*axes} & {*overrides}):
+        raise UserError(f"{min(both)} is given twice. Keep one.")
+    if {"steps", "epochs"} <= {*study.grid, *study.random, *axes, *overrides}:
+        raise UserError("Give steps or epochs, not both.")
+    seeds = {} if study.seeds is None else {"seeds": study.seeds}
+    given: dict[str, Any] = {**seeds, **study.grid, **study.random, **axes}
+    for key, values in given.items():
+        if isinstance(values, Uniform) and key in study.random:
+            continue
+        if isinstance(values, str) or not hasattr(values, "__len__") or not len(values):
+            raise UserError(f"{key} needs a list of one or more values, not {values!r}.")
+        if any(map(callable, values)):
+            raise UserError(f"The values of {key} are code. Give them names, as `variants`.")
+    for what, value, choices in (
+        ("metric", study.metric, SCORES),
+        ("lesson", study.lesson, LESSONS),
+    ):
+        if value is not None:
+            check_choice(what, value, list(choices))
+
+
+def _points(
+    study: Study, grid: Mapping[str, Sequence[Any]], taken: set[str]
+) -> Iterator[dict[str, Any]]:
+    count = math.prod(map(len, grid.values())) * max(study.draws, 1) * max(len(study.variants), 1)
+    if count > MOST_RUNS:
+        raise UserError(f"That is {count:,} runs, and a study may have {MOST_RUNS:,}.")
+
+    def draw(key: str, number: int) -> Any:
+        """By key and number alone, so that more draws or more keys leave the others as they are."""
+        rng, source = np.random.default_rng([number, zlib.crc32(key.encode())]), study.random[key]
+        return (
+            source.draw(rng)
+            if isinstance(source, Uniform)
+            else source[int(rng.integers(len(source)))]
+        )
+
+    for number in range(max(study.draws, 1)):
+        drawn = {key: draw(key, number) for key in study.random if key not in taken}
+        for values in itertools.product(*grid.values()):
+            yield drawn | dict(zip(grid, values, strict=True))
+
+
+def _with_one_validation(members: list[Member]) -> list[Member]:
+    """Beside trained models, k-NN is validated on the same examples as they are."""
+    neighbors = [member.config for member in members if isinstance(member.config, KNNExperiment)]
+    for config in neighbors if len(neighbors) < len(members) else ():
+        if config.validation == "auto":
+            config.validation = "split"
+    return members
+
+
+def _names_first(keys: Mapping[str, Any]) -> list[tuple[str, Any]]:
+    return sorted(keys.items(), key=lambda item: item[0] not in ("model.name", "model.module"))
+
+
+def _copy(config: AnyExperiment) -> AnyExperiment:
+    """Modules and functions stay the same objects, by which runs share what is compiled."""
+    return copy.deepcopy(
+        config, {id(s.value): s.value for s in settings(config) if callable(s.value)}
+    )
+
+
+def _text(value: Any) -> str:
+    return (
+        as_flag_text(value).removesuffix(".0") if isinstance(value, float) else as_flag_text(value)
+    )

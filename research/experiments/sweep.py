@@ -1,0 +1,156 @@
+"""Running a study: check every member, fit what is missing, test the winner, and report."""
+
+import collections
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from research.base import devices
+from research.base.config import as_dict
+from research.base.errors import UserError, check_choice
+from research.base.progress import quietly, say
+from research.experiments import lessons
+from research.experiments.configs import KNNExperiment, TrainExperiment
+from research.experiments.crew import Crew, Task
+from research.experiments.jobs import prepare
+from research.experiments.shared import Datasets
+from research.experiments.study import Member, Study
+from research.reports.comparison import Comparison
+from research.reports.gathering import read_study
+from research.reports.study import publish
+from research.runs.claim import Destination, check_usable, folder_name, turn_at
+from research.runs.folder import RunFolder
+from research.runs.own_code import Sources
+from research.runs.record import Record, make_record
+
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    """A study, and what the command line asks of it."""
+
+    study: Study
+    members: Sequence[Member]
+    sources: Sources
+    final: bool = False
+    shard: tuple[int, int] = (0, 1)
+
+
+def dry_run(request: Request) -> str:
+    _check(request, Datasets())
+    counts = collections.Counter(member.label for member in request.members)
+    lines = [f"{count} x {label}" for label, count in counts.items()]
+    return "\n".join([*lines, f"{len(request.members):,} runs of {len(counts):,} variants."])
+
+
+def run(request: Request, destination: Destination) -> tuple[RunFolder, Comparison]:
+    destination.check()
+    study, datasets = request.study, Datasets()
+    checked = _check(request, datasets)
+    study.base.data.resolve()
+    folder = destination.join(
+        make_record("study", study.base, {"class_names": [], "fingerprint": {}}, ())
+    )
+    paths = _paths(folder, request)
+    tasks = {}
+    for member, path, (record, stack) in zip(request.members, paths, checked, strict=True):
+        check_usable(RunFolder(path), record, destination.any_code)
+        tasks[path] = Task(member, RunFolder(path), stack)
+    with turn_at(folder):
+        folder.write_members(_listing(folder, request, paths, destination))
+
+    crew, (index, count) = Crew(study, request.sources, datasets, destination), request.shard
+    own = list(tasks.values())[index::count]
+    done = sum(task.is_fitted for task in own)
+    say(f"Study in {folder.path}: {len(own) - done:,} to run, and {done:,} done before.")
+    crew.work(own, test=request.final)
+    with turn_at(folder):  # Whichever shard ends last sees every run.
+        if winner := read_study(folder, any_code=destination.any_code).winner:
+            crew.work([tasks[run.folder.path] for run in winner.runs], test=True)
+        if study.lesson:
+            first = request.members[0].config
+            folder.write_exhibits(lessons.load(study.lesson).exhibits(datasets.get(first.data)))
+        comparison = read_study(folder, any_code=destination.any_code)
+        publish(comparison, folder)
+    return folder, comparison
+
+
+def _check(request: Request, datasets: Datasets) -> list[tuple[Record, Any]]:
+    """Each member's record and stack, found before any of them trains."""
+    study, members = request.study, request.members
+    devices.cache_compilations()
+    jax.devices()  # Now, so that the CPU stays one device: whole runs share its cores better.
+    if study.baseline is not None:
+        check_choice("baseline", study.baseline, list(dict.fromkeys(m.label for m in members)))
+    found = {}
+    for number in sorted(range(len(members)), key=lambda n: Datasets.key(members[n].config.data)):
+        member = members[number]
+        shared = datasets.get(member.config.data)
+        try:
+            with quietly():
+                if isinstance(member.config, TrainExperiment):
+                    member.config.check()
+                job = prepare(member.config, shared, request.sources, member.variant)
+            _check_metric(study.metric, member, len(shared.data.class_names))
+            if study.lesson:
+                lessons.load(study.lesson).check(member.config, shared.data)
+        except UserError as error:
+            raise UserError(f"{member.label}: {error}") from None
+        found[number] = job.record, job.stack
+    if len({bool(record["class_names"]) for record, _ in found.values()}) > 1:
+        raise UserError("Some runs have classes and others numbers, so they cannot be ranked.")
+    return [found[number] for number in range(len(members))]
+
+
+def _check_metric(metric: str | None, member: Member, classes: int) -> None:
+    known = (
+        ["accuracy", "balanced_accuracy", "calibration_error", "loss"]
+        if classes
+        else ["rmse", "r2", "loss"]
+    )
+    known += ["roc_auc"] * (classes == 2) + ["top5_accuracy"] * (classes > 5)
+    known = ["accuracy"] if isinstance(member.config, KNNExperiment) else known
+    if metric not in (None, *known):
+        raise UserError(f"It has no {metric} to be ranked by. Choose from {', '.join(known)}.")
+
+
+def _paths(folder: RunFolder, request: Request) -> list[Path]:
+    """A run is known by its config, so it is found again under whatever label it had."""
+    existing = {path.name[-8:]: path for path in folder.members_path.glob("*")}
+    paths = []
+    for member in request.members:
+        identity = as_dict(member.config)
+        if identity["data"]["source"] == request.study.base.data.source:
+            del identity["data"]["source"]  # It may move.
+        if getattr(member.config, "own_code", None):
+            identity["variant"] = member.variant
+        seed = "" if member.seed is None else f" seed {member.seed}"
+        name = folder_name(member.label[:48] + seed, identity)
+        paths.append(existing.setdefault(name[-8:], folder.members_path / name))
+    return paths
+
+
+def _listing(
+    folder: RunFolder, request: Request, paths: list[Path], destination: Destination
+) -> dict[str, Any]:
+    members = [
+        {
+            "columns": member.columns,
+            "seed": member.seed,
+            "data_seed": member.config.data.seed,
+            "folder": path.name,
+        }
+        for member, path in zip(request.members, paths, strict=True)
+    ]
+    earlier, study = folder.read_members(), request.study
+    return {
+        "name": destination.name,
+        "metric": study.metric,
+        "baseline": study.baseline,
+        "lesson": study.lesson,
+        # Asking once is enough, until there are new runs to choose among.
+        "final": request.final or (earlier.get("final", False) and earlier["members"] == members),
+        "members": members,
+    }

@@ -1,0 +1,154 @@
+"""From a study's folder, or any run folders, to a comparison."""
+
+import collections
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from research.base.errors import UserError, check_choice, listing
+from research.reports.comparison import Comparison, Run, Variant
+from research.reports.scores import label_of
+from research.runs.folder import RunFolder
+from research.runs.record import flatten
+
+_SEEDS_AND_PLACES = ("seed", "data.seed", "data.source")
+
+
+def read_study(
+    folder: RunFolder,
+    metric: str | None = None,
+    baseline: str | None = None,
+    any_code: bool = False,
+) -> Comparison:
+    study = folder.read_members()
+    variants: dict[str, Variant] = {}
+    if not study:
+        raise UserError(f"{folder.path} has not begun. Repeat its command.")
+    for member in study["members"]:
+        columns = member["columns"]
+        variant = variants.setdefault(label_of(columns), Variant(columns, [], study["final"]))
+        place = RunFolder(folder.members_path / member["folder"])
+        variant.runs.append(Run(place, member["seed"], member["data_seed"]))
+    found = list(variants.values())
+    remarks = _check_code(found, folder, any_code)
+    if winner := _compare("", found, study["metric"], None).winner:
+        winner.shows_test = True
+        if not study["final"] and len(found) > 1:
+            remarks.append(f"Only the winner, {winner.label}, is tested. --final tests them all.")
+    comparison = _compare(
+        study["name"], found, metric or study["metric"], baseline or study["baseline"]
+    )
+    comparison.lesson, comparison.remarks = study["lesson"], remarks
+    return comparison
+
+
+def read_folders(
+    folders: Sequence[RunFolder], metric: str | None, baseline: str | None, any_code: bool
+) -> Comparison:
+    """Runs that differ only in their seeds are one variant, if their data and code are the same."""
+    groups: dict[str, list[Run]] = collections.defaultdict(list)
+    hidden = set()
+    runs = (pair for folder in folders for pair in _runs_in(folder, any_code))
+    for run, shows_test in {pair[0].folder.path.resolve(): pair for pair in runs}.values():
+        key = json.dumps([_keys(run), None if any_code else run.record["code"]])
+        while not all(_is_repeat_of(run, other) for other in groups[key]):
+            key += "+"
+        groups[key].append(run)
+        hidden |= set() if shows_test else {key}
+    variants = _named(list(groups.values()))
+    for variant, key in zip(variants, groups, strict=True):
+        variant.shows_test = key not in hidden
+    comparison = _compare("Comparison", variants, metric, baseline)
+    if _mixed_code(variants):
+        pooled = "are pooled" if any_code else "are never pooled"
+        comparison.remarks.append(
+            f"These runs were computed by different code, and {pooled} across it."
+        )
+    return comparison
+
+
+def _runs_in(folder: RunFolder, any_code: bool) -> list[tuple[Run, bool]]:
+    record = folder.read_record()
+    assert record is not None
+    if record["experiment"] == "study":
+        variants = read_study(folder, any_code=any_code).variants
+        if any(not run.record for variant in variants for run in variant.runs):
+            raise UserError(f"{folder.path} has runs that have not begun. Finish it first.")
+        return [(run, variant.shows_test) for variant in variants for run in variant.runs]
+    if record["experiment"] not in ("knn", "train"):
+        raise UserError(
+            f"{folder.path} is a run of {record['experiment']}, with no score to compare."
+        )
+    config = record["config"]
+    seed = config["seed"] if config.get("optimizer", {}).get("name", "lbfgs") != "lbfgs" else None
+    return [(Run(folder, seed, config["data"]["seed"]), True)]
+
+
+def _keys(run: Run) -> dict[str, str]:
+    keys = {
+        key: value for key, value in flatten(run.record["config"]) if key not in _SEEDS_AND_PLACES
+    }
+    return {"method": run.record["experiment"]} | keys
+
+
+def _is_repeat_of(run: Run, other: Run) -> bool:
+    """The same seeds again are no new evidence, and other data is another experiment."""
+    if run.data_seed == other.data_seed:
+        return run.seed != other.seed and run.record["fingerprint"] == other.record["fingerprint"]
+    return len({one.record["config"]["data"]["source"] for one in (run, other)}) == 1
+
+
+def _named(groups: list[list[Run]]) -> list[Variant]:
+    """By the keys in which they differ; or by their folders, if those are too many or too few."""
+    keys = [_keys(runs[0]) for runs in groups]
+    differing = [
+        key
+        for key in {k: None for own in keys for k in own}
+        if len({own.get(key) for own in keys}) > 1
+    ]
+    columns = [{key: own[key] for key in differing if key in own} for own in keys]
+    if not 0 < len(differing) <= 3 or len({json.dumps(own) for own in columns}) < len(groups):
+        paths = [runs[0].folder.path for runs in groups]
+        short = len({path.name for path in paths}) == len(paths)
+        columns = [{"run": path.name if short else str(path)} for path in paths]
+    return [Variant(own, runs) for own, runs in zip(columns, groups, strict=True)]
+
+
+def _compare(
+    title: str, variants: list[Variant], metric: str | None, baseline: str | None
+) -> Comparison:
+    records = [run.record for variant in variants for run in variant.runs if run.record]
+    if len({bool(record["class_names"]) for record in records}) > 1:
+        raise UserError("Some runs have classes and others numbers, so they cannot be compared.")
+    by_label = {variant.label: variant for variant in variants}
+    if baseline is not None:
+        check_choice("baseline", baseline, list(by_label))
+    reference = variants[0] if baseline is None else by_label[baseline]
+    return Comparison(title, variants, metric or _usual_metric(records), reference)
+
+
+def _usual_metric(records: list[dict[str, Any]]) -> str:
+    if any(not record["class_names"] for record in records):
+        return "rmse"
+    balanced = {record["config"].get("best_by") for record in records} == {"balanced_accuracy"}
+    return "balanced_accuracy" if balanced else "accuracy"
+
+
+def _check_code(variants: list[Variant], folder: RunFolder, any_code: bool) -> list[str]:
+    if not (files := _mixed_code(variants)):
+        return []
+    if any_code:
+        return [f"These runs were computed by different code ({listing(files, 3)})."]
+    raise UserError(
+        f"The runs in {folder.path} were computed by different code ({listing(files, 3)}). "
+        "Start again with --fresh, or add --any_code to pool them."
+    )
+
+
+def _mixed_code(variants: list[Variant]) -> list[str]:
+    """The files that two runs both used, in different versions."""
+    versions = collections.defaultdict(set)
+    for run in (run for variant in variants for run in variant.runs):
+        for name, digest in run.record.get("code", {}).items():
+            versions[name].add(digest)
+    return [name for name, digests in versions.items() if len(digests) > 1]

@@ -1,0 +1,1 @@
+"""The figures of the shipped studies. Each module has `panels(comparison, exhibits)`."""
