@@ -17,7 +17,7 @@ from research.training.optimizer import Numbers, learning_rate
 from research.training.step import Step, TrainState
 
 _MOST_LOGS, _MOST_VALIDATIONS = 100, 50
-_STEPS_FOR_A_MEAN = 25  # Fewer are logged together only to give a short run ten lines.
+_STEPS_FOR_A_MEAN = 50  # Fewer are logged together only to give a short run ten lines.
 
 
 class Programs:

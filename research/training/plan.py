@@ -18,7 +18,7 @@ _MOST_CPU_DEVICES = 4
 # Multiply-adds for an example, below which converting to bfloat16 costs what it saves.
 _FLOPS_FOR_BFLOAT16 = {True: 5e7, False: 1e6}  # By whether it is on a CPU.
 # Runs are stacked until a step has this many multiply-adds, past which it fills the hardware.
-_STACKED_FLOPS = {True: 2e6, False: 2e10}
+_STACKED_FLOPS = {True: 4e6, False: 2e10}
 _FLOPS_TO_UPDATE, _MOST_STACKED = 16, 16
 
 

@@ -76,7 +76,7 @@ class Job:
         states = (checkpoints.read(path / "checkpoints/400")[0] for path in (whole, resumed))
         jax.tree.map(np.testing.assert_array_equal, *states)
         events = EventAccumulator(str(resumed / "tensorboard")).Reload()
-        assert [event.step for event in events.Scalars("train/loss")] == list(range(25, 401, 25))
+        assert [event.step for event in events.Scalars("train/loss")] == list(range(40, 401, 40))
 
 
 @pytest.fixture(scope="module")
@@ -85,11 +85,11 @@ def job(tmp_path_factory):
 
 
 def test_a_run_ends_bit_identical_after_ctrl_c_sigterm_and_kill(job):
-    for number, step in ((signal.SIGINT, 25), (signal.SIGTERM, 120)):
+    for number, step in ((signal.SIGINT, 30), (signal.SIGTERM, 120)):
         messages, status = job.interrupt("run", number, step)
         assert status == 128 + number
         assert "The same command continues" in messages.splitlines()[-1]
-    messages, status = job.interrupt("run", signal.SIGKILL, 225)
+    messages, status = job.interrupt("run", signal.SIGKILL, 240)
     assert "Resuming from step 1" in messages
     assert not Path("run/result.json").exists()
     assert "Resuming from step" in job.finish("run")
