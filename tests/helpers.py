@@ -3,6 +3,7 @@
 import collections
 import csv
 import gzip
+import json
 import os
 import struct
 import subprocess
@@ -21,6 +22,14 @@ from research.experiments.configs import TrainExperiment
 from research.runs.claim import Destination
 
 ROOT = Path(__file__).parent.parent
+HOSTILE = (
+    "<script>window.ran=1</script>",
+    '"><img src=x onerror="window.ran=1">',
+    "100% & $x^_{ #~ \\input{secret}",
+    "=1+1",
+    "a|b **c** \\",
+    "[1] caf\u00e9 \u732b \u0105",
+)
 
 
 def true_distances(train, queries, metric):
@@ -121,6 +130,37 @@ def training_config(source="blobs.npz", **keys):
 def trained(source="blobs.npz", workdir="run", **keys):
     jobs.run(training_config(source, **keys), Destination("test", str(workdir)))
     return research.load(workdir)
+
+
+def write_scored_run(path, score, seed=0, **keys):
+    """The least that a comparison reads. Without a score, the run diverged."""
+    config = {
+        "seed": seed,
+        "data": {"source": "d", "seed": 0},
+        "optimizer": {"name": "sgd"},
+        **keys,
+    }
+    record = {
+        "format_version": 1,
+        "experiment": "train",
+        "config": config,
+        "class_names": ["a", "b"],
+    }
+    record |= {
+        "fingerprint": {},
+        "scored_on": {"validation": "these"},
+        "code": {"models/mlp.py": "1"},
+    }
+    ending = (
+        {"result": {"validation": {"accuracy": score, "loss": score}}}
+        if score
+        else {"diverged": {"step": 3}}
+    )
+    Path(path).mkdir()
+    Path(path, "metrics.jsonl").touch()
+    for name, content in {"config": record, **ending}.items():
+        Path(path, f"{name}.json").write_text(json.dumps(content))
+    return Path(path)
 
 
 def run_module(module, *arguments, **environment):

@@ -94,3 +94,10 @@ def test_impossible_requests_are_refused(source, keys, message):
     write_tree("tiny", "ab", count=1)
     with pytest.raises(UserError, match=message):
         load(source, **keys)
+
+
+def test_held_out_validation_is_the_usual_cut_whatever_the_train_limit(sample):
+    for limit in (None, 100):
+        data = load("sample", hold_out=True, train_limit=limit)
+        assert data.validation.names.tolist() == sample.hold_out()[1].names.tolist()
+        assert len({*data.train.names} - {*data.validation.names}) == (limit or 3600)

@@ -51,7 +51,7 @@ def test_a_changed_config_is_refused_with_the_difference(command):
     assert command(*flags)[0] == 0
     status, output = command(*flags, "--config.model.hidden=8")
     assert status == 1
-    assert "model.hidden was 512,256, now 8" in output.replace("256,128", "512,256")
+    assert "model.hidden was 512,256, now 8" in output
     write_blobs(seed=1)
     assert "the data changed (train, test)" in command(*flags)[1]
 

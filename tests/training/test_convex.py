@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import scipy.special
+import threadpoolctl
 from sklearn.linear_model import Lasso, LogisticRegression, Ridge
 
 from tests.helpers import trained, write_blobs
@@ -14,6 +15,13 @@ LBFGS = {
     "normalize": "unit",
     "batch_size": 128,
 }
+
+
+@pytest.fixture(autouse=True)
+def _one_thread():
+    """Beside other tests, the oracle's threads would spend their time waiting for each other."""
+    with threadpoolctl.threadpool_limits(1):
+        yield
 
 
 def head(run):
@@ -84,6 +92,20 @@ def test_l1_gives_exact_zeros_that_meet_the_optimality_conditions(keys):
     assert np.abs(slope[zero]).max() <= 0.05 + 1e-4
     np.testing.assert_allclose(slope[~zero], -0.05 * np.sign(kernel[~zero]), atol=1e-4)
     assert np.abs(errors.mean(axis=0)).max() < 1e-4  # The biases have no penalty.
+
+
+def test_a_faint_penalty_on_separable_classes_is_still_solved(sample):
+    few = sample.train.spread(300)
+    x, y = few.load()[:, ::2, ::2].reshape(300, -1) / 255, few.labels
+    np.savez(
+        "d.npz", x_train=x, y_train=y, x_val=x[:9] + 1, y_val=y[:9], x_test=x[:9] + 2, y_test=y[:9]
+    )
+    oracle = LogisticRegression(C=1000, tol=1e-9, max_iter=10_000).fit(x, y)
+    best = (
+        -oracle.predict_log_proba(x)[np.arange(300), y].mean() + np.square(oracle.coef_).sum() / 6e5
+    )
+    found = trained("d.npz", **LBFGS, optimizer__l2=1e-3).result["chosen"]["objective"]
+    assert found == pytest.approx(best, rel=2e-3)
 
 
 def test_validation_is_scored_before_the_refit_sees_it(capsys):
