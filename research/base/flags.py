@@ -119,7 +119,7 @@ def parse_axes(texts: Sequence[str]) -> dict[str, list[str]]:
 
 def describe_flags(values: flags.FlagValues) -> str:
     names = sorted({values[name].name for name in values if "." not in name})
-    return columns([(f"--{name}", values[name].help) for name in names])
+    return columns([(f"--{name}", values[name].help.partition(";\n")[0]) for name in names])
 
 
 def describe_keys(config: Section) -> str:

@@ -3,7 +3,7 @@
 import collections
 import json
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from research.base.errors import UserError, check_choice, listing
 from research.reports.comparison import Comparison, Run, Variant
@@ -12,6 +12,12 @@ from research.runs.folder import RunFolder
 from research.runs.record import flatten
 
 _SEEDS_AND_PLACES = ("seed", "data.seed", "data.source")
+
+
+class _Found(NamedTuple):
+    run: Run
+    shows_test: bool = True
+    name: str | None = None  # Of its study and its variant there.
 
 
 def read_study(
@@ -46,18 +52,17 @@ def read_folders(
     folders: Sequence[RunFolder], metric: str | None, baseline: str | None, any_code: bool
 ) -> Comparison:
     """Runs that differ only in their seeds are one variant, if their data and code are the same."""
-    groups: dict[str, list[Run]] = collections.defaultdict(list)
-    hidden = set()
-    runs = (pair for folder in folders for pair in _runs_in(folder, any_code))
-    for run, shows_test in {pair[0].folder.path.resolve(): pair for pair in runs}.values():
-        key = json.dumps([_keys(run), None if any_code else run.record["code"]])
-        while not all(_is_repeat_of(run, other) for other in groups[key]):
+    groups: dict[str, list[_Found]] = collections.defaultdict(list)
+    everything = (found for folder in folders for found in _runs_in(folder, any_code))
+    for found in {found.run.folder.path.resolve(): found for found in everything}.values():
+        key = json.dumps([_keys(found.run), None if any_code else found.run.record["code"]])
+        while not all(_is_repeat_of(found.run, other.run) for other in groups[key]):
             key += "+"
-        groups[key].append(run)
-        hidden |= set() if shows_test else {key}
-    variants = _named(list(groups.values()))
-    for variant, key in zip(variants, groups, strict=True):
-        variant.shows_test = key not in hidden
+        groups[key].append(found)
+    variants = [
+        Variant(columns, [found.run for found in group], all(found.shows_test for found in group))
+        for columns, group in zip(_columns(list(groups.values())), groups.values(), strict=True)
+    ]
     comparison = _compare("Comparison", variants, metric, baseline)
     if _mixed_code(variants):
         pooled = "are pooled" if any_code else "are never pooled"
@@ -67,21 +72,25 @@ def read_folders(
     return comparison
 
 
-def _runs_in(folder: RunFolder, any_code: bool) -> list[tuple[Run, bool]]:
+def _runs_in(folder: RunFolder, any_code: bool) -> list[_Found]:
     record = folder.read_record()
     assert record is not None
     if record["experiment"] == "study":
         variants = read_study(folder, any_code=any_code).variants
         if any(not run.record for variant in variants for run in variant.runs):
             raise UserError(f"{folder.path} has runs that have not begun. Finish it first.")
-        return [(run, variant.shows_test) for variant in variants for run in variant.runs]
+        return [
+            _Found(run, v.shows_test, f"{folder.path.name}: {v.label}")
+            for v in variants
+            for run in v.runs
+        ]
     if record["experiment"] not in ("knn", "train"):
         raise UserError(
             f"{folder.path} is a run of {record['experiment']}, with no score to compare."
         )
     config = record["config"]
     seed = config["seed"] if config.get("optimizer", {}).get("name", "lbfgs") != "lbfgs" else None
-    return [(Run(folder, seed, config["data"]["seed"]), True)]
+    return [_Found(Run(folder, seed, config["data"]["seed"]))]
 
 
 def _keys(run: Run) -> dict[str, str]:
@@ -98,20 +107,26 @@ def _is_repeat_of(run: Run, other: Run) -> bool:
     return len({one.record["config"]["data"]["source"] for one in (run, other)}) == 1
 
 
-def _named(groups: list[list[Run]]) -> list[Variant]:
-    """By the keys in which they differ; or by their folders, if those are too many or too few."""
-    keys = [_keys(runs[0]) for runs in groups]
+def _columns(groups: list[list[_Found]]) -> list[dict[str, str]]:
+    """The keys in which groups differ; or else their folders, if those are too many or too few."""
+    keys = [_keys(group[0].run) for group in groups]
     differing = [
         key
         for key in {k: None for own in keys for k in own}
         if len({own.get(key) for own in keys}) > 1
     ]
     columns = [{key: own[key] for key in differing if key in own} for own in keys]
-    if not 0 < len(differing) <= 3 or len({json.dumps(own) for own in columns}) < len(groups):
-        paths = [runs[0].folder.path for runs in groups]
-        short = len({path.name for path in paths}) == len(paths)
-        columns = [{"run": path.name if short else str(path)} for path in paths]
-    return [Variant(own, runs) for own, runs in zip(columns, groups, strict=True)]
+    if 0 < len(differing) <= 3 and len(set(map(label_of, columns))) == len(groups):
+        return columns
+    names = [
+        group[0].name
+        or group[0].run.folder.path.name + f" and {len(group) - 1} more" * (len(group) > 1)
+        for group in groups
+    ]
+    return [
+        {"run": name if names.count(name) == 1 else str(group[0].run.folder.path)}
+        for name, group in zip(names, groups, strict=True)
+    ]
 
 
 def _compare(
