@@ -11,6 +11,7 @@ from research.data.dataset import load_dataset
 
 # So that whatever a test trains goes through a real mesh, in whichever order the tests run.
 jax.config.update("jax_num_cpu_devices", 2)
+jax.config.update("jax_enable_compilation_cache", False)  # It would outlive each test's folder.
 
 
 @pytest.fixture(autouse=True)
@@ -23,6 +24,14 @@ def _isolated(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("RESEARCH_CACHE", str(tmp_path_factory.mktemp("cache")))
     monkeypatch.setattr(socket, "getaddrinfo", refuse)
+
+
+@pytest.fixture
+def hasty():
+    """For programs that take far longer to optimise than to run."""
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
 
 
 @pytest.fixture

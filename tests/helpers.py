@@ -148,6 +148,7 @@ def write_scored_run(path, score, seed=0, **keys):
     }
     record |= {
         "fingerprint": {},
+        "content": "all",
         "scored_on": {"validation": "these"},
         "code": {"models/mlp.py": "1"},
     }

@@ -5,6 +5,7 @@ import functools
 import math
 import numbers
 import os
+import re
 import types
 import typing
 from collections.abc import Callable, Iterator, Mapping
@@ -119,12 +120,33 @@ def override(config: Section, key: str, value: Any) -> None:
 
 
 def as_flag_text(value: Any) -> str:
-    if isinstance(value, functools.partial):
-        given = (*map(repr, value.args), *(f"{k}={v!r}" for k, v in value.keywords.items()))
-        return f"{as_flag_text(value.func)}({', '.join(given)})"
+    if callable(value):
+        return _as_code(value)
+    return ",".join(map(str, value)) if isinstance(value, tuple | list) else str(value)
+
+
+def call_behind(code: Any) -> tuple[Any, dict[str, Any]] | None:
+    """What was called, and with what, to make a partial function or a module."""
+    if isinstance(code, functools.partial):
+        return code.func, {
+            f"_{place}": value for place, value in enumerate(code.args)
+        } | code.keywords
+    if dataclasses.is_dataclass(code) and not isinstance(code, type):
+        names = (field.name for field in dataclasses.fields(code) if field.name != "parent")
+        return type(code), {name: vars(code)[name] for name in names if name in vars(code)}
+    return None
+
+
+def _as_code(value: Any) -> str:
+    """Like `repr`, but the same in every process: it has no memory addresses."""
+    if call := call_behind(value):
+        given = (f"{name}={_as_code(part)}" for name, part in call[1].items() if part is not None)
+        return f"{_as_code(call[0])}({', '.join(given)})"
+    if isinstance(value, tuple | list):
+        return f"[{', '.join(map(_as_code, value))}]"
     if callable(value):
         return getattr(value, "__name__", type(value).__name__)
-    return ",".join(map(str, value)) if isinstance(value, tuple | list) else str(value)
+    return re.sub(r" at 0x[0-9a-f]+", "", repr(value))
 
 
 @functools.cache

@@ -125,8 +125,18 @@ class Dataset:
                 "resize": resize,
             },
             "counts": {name: len(split) for name, split in present.items()},
+            "content": _content(list(present.values())),
             "fingerprint": {name: split.fingerprint() for name, split in present.items()},
         }
+
+
+def _content(splits: list[Split]) -> str:
+    """Of all the examples and their labels, however they are split."""
+    digests, labels = (
+        np.concatenate([getattr(s, name) for s in splits]) for name in ("digests", "labels")
+    )
+    order = np.lexsort((labels, digests))
+    return xxhash.xxh3_128_hexdigest(digests[order].tobytes() + labels[order].tobytes())
 
 
 def list_examples(config: DataConfig) -> Listing:

@@ -63,4 +63,5 @@ class Normalization:
         values = jnp.asarray(staged, jnp.float32)
         if not self.eight_bit:
             return values
-        return (values - np.float32(self.mean)) * np.float32(np.reciprocal(self.std))
+        mean, scale = np.array([self.mean, np.reciprocal(self.std)], np.float32)
+        return (values - mean) * scale

@@ -9,7 +9,7 @@ from research.reports import runs
 from research.reports.gathering import read_folders, read_study
 from research.reports.study import publish
 from research.reports.tables import FORMATS
-from research.runs.claim import Destination, folder_name, turn_at
+from research.runs.claim import Destination, folder_name
 from research.runs.folder import RunFolder
 from research.runs.record import make_record
 
@@ -30,16 +30,14 @@ def report(folders: Sequence[RunFolder], choices: Choices) -> tuple[str, Path | 
             raise UserError(f"{folder.path} is not a run folder: it has no config.json of ours.")
         kinds.append(record["experiment"])
     first, rules = folders[0], (choices.metric, choices.baseline, choices.any_code)
-    if kinds == ["study"] and choices.workdir is None:
-        with turn_at(first):
-            publish(comparison := read_study(first, *rules), first)
-        return FORMATS[choices.format](comparison), first.report_path
-    if len(folders) == 1 and choices == Choices():
+    if kinds != ["study"] and len(folders) == 1 and choices == Choices():
         return _one_run(first, kinds[0]), None
-    comparison = read_folders(folders, *rules)
-    name = folder_name("comparison", sorted(str(folder.path.resolve()) for folder in folders))
-    record = make_record("comparison", {}, {"class_names": [], "fingerprint": {}}, ())
-    output = Destination(name, choices.workdir or str(Path("runs", name))).join(record)
+    comparison = read_study(first, *rules) if kinds == ["study"] else read_folders(folders, *rules)
+    output = first
+    if kinds != ["study"] or choices.workdir is not None:
+        name = folder_name("comparison", sorted(str(folder.path.resolve()) for folder in folders))
+        record = make_record("comparison", {}, {"class_names": [], "fingerprint": {}}, ())
+        output = Destination(name, choices.workdir or str(Path("runs", name))).join(record)
     publish(comparison, output)
     return FORMATS[choices.format](comparison), output.report_path
 

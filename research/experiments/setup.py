@@ -71,7 +71,8 @@ class Setup:
         config.total_steps(Order(len(train), config.batch_size, config.seed).steps_per_epoch)
         objective = objectives.for_training(config, data.class_names, train.labels)
         # A linear model of two classes is the textbook's: one weight vector and a sigmoid.
-        model = config.model.build(1 if classes == 2 and config.model.is_linear else classes or 1)
+        sigmoid = classes == 2 and config.model.is_linear and config.loss_function is None
+        model = config.model.build(1 if sigmoid else classes or 1)
         shapes = shared.once(
             ("outline", _structure(config, "model")), lambda: outline(model, store.shape)
         )

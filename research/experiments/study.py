@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from research.base.config import UnknownKeyError, as_flag_text, override, settings
+from research.base.config import UnknownKeyError, as_dict, as_flag_text, override, settings
 from research.base.errors import UserError, check_choice
 from research.experiments.configs import AnyExperiment, KNNExperiment
 from research.experiments.lessons import LESSONS
 from research.reports.scores import SCORES, label_of
 
 SEED_KEYS = ("seed", "data.seed")  # Their values repeat a variant; they do not make a new one.
+_LENGTHS = ("steps", "epochs")
 MOST_RUNS = 20_000
 
 
@@ -77,8 +78,7 @@ class Member(NamedTuple):
     @property
     def seed(self) -> int | None:
         """None where there is nothing random for it to drive."""
-        solved = isinstance(self.config, KNNExperiment) or self.config.optimizer.name == "lbfgs"
-        return None if solved else self.config.seed
+        return self.config.seed if _is_stepped(self.config) else None
 
     @property
     def columns(self) -> dict[str, str]:
@@ -96,34 +96,76 @@ def members_of(
 ) -> list[Member]:
     """The command line's `overrides` and `axes` take the place of the study's own.
 
-    A key is set in the members that have it, and is a mistake only if none does.
+    A key is set in the members in which it has an effect, and is a mistake only if none has it.
     """
     _check(study, overrides, axes)
     grid = {**study.grid, **({} if study.seeds is None else {"seed": study.seeds})}
     grid = {key: values for key, values in grid.items() if key not in overrides} | dict(axes)
     points = list(_points(study, grid, taken={*overrides, *axes}))
+    cases = list(itertools.product(study.variants or [""], points))
+    tried = [_with_keys(study.variant(name), {**overrides, **point}) for name, point in cases]
+    # To a solver, a length meant for the others would be a cap that stops it short.
+    stepped = any(_is_stepped(config) for config, _ in tried)
     found: dict[Any, Member] = {}
-    unknown: dict[str, UserError] = {}
-    known = set()
-    for name, point in itertools.product(study.variants or [""], points):
-        config, applied = study.variant(name), []
-        for key, value in _names_first({**overrides, **point}):
-            try:
-                override(config, key, value)
-                applied.append(key)
-            except UnknownKeyError as error:
-                unknown.setdefault(key, error)
-        known.update(applied)
+    unused = []
+    for (name, point), (config, refusals) in zip(cases, tried, strict=True):
+        given, idle = {**overrides, **point}, dict(getattr(config, "idle_keys", {}))
+        idle |= dict.fromkeys(_LENGTHS * (stepped and not _is_stepped(config)), "")
+        if idle.keys() & given.keys():
+            config, _ = _with_keys(
+                study.variant(name), {k: v for k, v in given.items() if k not in idle}
+            )
+        unused.append(
+            refusals
+            | {
+                k: UserError(f"{k} has no effect {idle[k]}, so it cannot be an axis.")
+                for k in point
+                if k in idle
+            }
+        )
         now = {setting.key: setting.value for setting in settings(config)}
-        shown = {k: _text(now[k]) for k in point if k in applied and k not in SEED_KEYS}
+        shown = {k: _text(now[k]) for k in point if k not in (*unused[-1], *SEED_KEYS)}
         member = Member(name, shown, config)
         if member.seed is None:
             config.seed = 0
         found.setdefault((name, *shown.items(), member.seed, config.data.seed), member)
-    for key, refusal in unknown.items():
-        if key not in known:
+    for key, refusal in unused[0].items():
+        if all(key in others for others in unused):
             raise refusal
-    return _with_one_validation(list(found.values()))
+    members = list(found.values())
+    _check_still_distinct(study, members)
+    return _with_one_validation(members)
+
+
+def _with_keys(
+    config: AnyExperiment, keys: Mapping[str, Any]
+) -> tuple[AnyExperiment, dict[str, UserError]]:
+    """Also gives the refusal for each key that this config lacks."""
+    refusals: dict[str, UserError] = {}
+    for key, value in _names_first(keys):
+        try:
+            override(config, key, value)
+        except UnknownKeyError as error:
+            refusals[key] = error
+    return config, refusals
+
+
+def _is_stepped(config: AnyExperiment) -> bool:
+    return not isinstance(config, KNNExperiment) and config.optimizer.name != "lbfgs"
+
+
+def _check_still_distinct(study: Study, members: list[Member]) -> None:
+    """Variants that are whole experiments do not say which keys are their point."""
+    first: dict[str, Member] = {}
+    for member in members:
+        other = first.setdefault(str(as_dict(member.config)), member).variant
+        if other != member.variant and as_dict(study.variant(other)) != as_dict(
+            study.variant(member.variant)
+        ):
+            raise UserError(
+                f"With these flags and axes, the variants {other!r} and {member.variant!r} are the "
+                "same. Leave the key that they differ in to them."
+            )
 
 
 def _check(study: Study, overrides: Mapping[str, Any], axes: Mapping[str, Sequence[Any]]) -> None:
@@ -133,8 +175,16 @@ def _check(study: Study, overrides: Mapping[str, Any], axes: Mapping[str, Sequen
         raise UserError("A study needs both `random` and `draws`, or neither.")
     if both := ({*study.grid} & {*study.random}) | ({*axes} & {*overrides}):
         raise UserError(f"{min(both)} is given twice. Keep one.")
-    if {"steps", "epochs"} <= {*study.grid, *study.random, *axes, *overrides}:
+    keys = {*study.grid, *study.random, *axes, *overrides}
+    if keys >= {*_LENGTHS}:
         raise UserError("Give steps or epochs, not both.")
+    keys |= {*_LENGTHS} if keys & {*_LENGTHS} else set()
+    for name, own in study.variants.items():
+        if isinstance(own, Mapping) and (both := keys & own.keys()):
+            raise UserError(
+                f"The variant {name!r} sets {min(both)}, so a flag or an axis would make its name "
+                "untrue. Change it in a copy of the study's file."
+            )
     seeds = {} if study.seeds is None else {"seeds": study.seeds}
     given: dict[str, Any] = {**seeds, **study.grid, **study.random, **axes}
     for key, values in given.items():

@@ -13,18 +13,20 @@ from research.base.config import as_dict
 from research.base.errors import UserError, check_choice
 from research.base.progress import quietly, say
 from research.experiments import lessons
-from research.experiments.configs import KNNExperiment, TrainExperiment
+from research.experiments.configs import TrainExperiment
 from research.experiments.crew import Crew, Task
 from research.experiments.jobs import prepare
-from research.experiments.shared import Datasets
+from research.experiments.shared import Datasets, Shared
 from research.experiments.study import Member, Study
 from research.reports.comparison import Comparison
-from research.reports.gathering import read_study
+from research.reports.gathering import check_comparable, read_study
 from research.reports.study import publish
 from research.runs.claim import Destination, check_usable, folder_name, turn_at
 from research.runs.folder import RunFolder
 from research.runs.own_code import Sources
 from research.runs.record import Record, make_record
+
+_DIGITS = 16  # Of a config's hash: enough that no two of a study's runs share one.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -93,32 +95,38 @@ def _check(request: Request, datasets: Datasets) -> list[tuple[Record, Any]]:
                 if isinstance(member.config, TrainExperiment):
                     member.config.check()
                 job = prepare(member.config, shared, request.sources, member.variant)
-            _check_metric(study.metric, member, len(shared.data.class_names))
+            _check_metric(study.metric, member, shared)
             if study.lesson:
                 lessons.load(study.lesson).check(member.config, shared.data)
         except UserError as error:
             raise UserError(f"{member.label}: {error}") from None
         found[number] = job.record, job.stack
-    if len({bool(record["class_names"]) for record, _ in found.values()}) > 1:
-        raise UserError("Some runs have classes and others numbers, so they cannot be ranked.")
+    check_comparable([record for record, _ in found.values()], study.metric)
     return [found[number] for number in range(len(members))]
 
 
-def _check_metric(metric: str | None, member: Member, classes: int) -> None:
-    known = (
-        ["accuracy", "balanced_accuracy", "calibration_error", "loss"]
-        if classes
-        else ["rmse", "r2", "loss"]
-    )
-    known += ["roc_auc"] * (classes == 2) + ["top5_accuracy"] * (classes > 5)
-    known = ["accuracy"] if isinstance(member.config, KNNExperiment) else known
-    if metric not in (None, *known):
+def _check_metric(metric: str | None, member: Member, shared: Shared) -> None:
+    if metric is None:
+        return
+    known, classes = ["accuracy"], len(shared.data.class_names)
+    if isinstance(member.config, TrainExperiment):
+        known += ["balanced_accuracy", "calibration_error", "loss"]
+        known += ["roc_auc"] * (classes == 2) + ["top5_accuracy"] * (classes > 5)
+    if metric not in (known := known if classes else ["rmse", "r2", "loss"]):
         raise UserError(f"It has no {metric} to be ranked by. Choose from {', '.join(known)}.")
+    if (
+        metric in ("roc_auc", "r2")
+        and min(len({*s.labels}) for s in (shared.hold_out()[1], shared.data.test)) < 2
+    ):
+        raise UserError(
+            f"The validation or test examples all have one label, so {metric} is undefined. "
+            "Raise data.validation_fraction or data.test_fraction."
+        )
 
 
 def _paths(folder: RunFolder, request: Request) -> list[Path]:
     """A run is known by its config, so it is found again under whatever label it had."""
-    existing = {path.name[-8:]: path for path in folder.members_path.glob("*")}
+    existing = {path.name[-_DIGITS:]: path for path in folder.members_path.glob("*")}
     paths = []
     for member in request.members:
         identity = as_dict(member.config)
@@ -127,8 +135,8 @@ def _paths(folder: RunFolder, request: Request) -> list[Path]:
         if getattr(member.config, "own_code", None):
             identity["variant"] = member.variant
         seed = "" if member.seed is None else f" seed {member.seed}"
-        name = folder_name(member.label[:48] + seed, identity)
-        paths.append(existing.setdefault(name[-8:], folder.members_path / name))
+        name = folder_name(member.label[:48] + seed, identity, _DIGITS)
+        paths.append(existing.setdefault(name[-_DIGITS:], folder.members_path / name))
     return paths
 
 

@@ -50,7 +50,11 @@ def evaluate(
     examples, targets = _with_the_runs_labels(examples, predictor)
     if not len(examples):
         raise UserError(f"{source} has no labelled {split} examples to score. See --split.")
-    kept = within_limits(np.full(len(examples), TEST), targets, config)
+
+    def limited(labels: np.ndarray) -> np.ndarray:
+        return within_limits(np.full(len(labels), TEST), labels, config)
+
+    kept = np.arange(len(examples)) if unseen_only else limited(targets)
     scored = _decode(examples.take(kept), targets[kept], config, predictor)
 
     seen = np.isin(scored.digests, predictor.folder.read_array("seen"))
@@ -62,6 +66,7 @@ def evaluate(
         fate = "They are left out" if unseen_only else "They are counted, and flatter the scores"
         say(f"The run learned from {seen.sum():,} of these {len(seen):,} examples. {fate}.")
         scored = scored.take(~seen) if unseen_only else scored
+    scored = scored.take(limited(scored.labels))
     batches = scored.batches(images_at_once(predictor.shape))
     checked = (check_values(batch, predictor.shape, predictor.dtype) for batch in batches)
     scores = predictor.score(checked, scored.labels)

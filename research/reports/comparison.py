@@ -34,6 +34,14 @@ class Run:
             raise UserError(f"{self.folder.path} has no {split} {metric}. Choose another metric.")
         return self.result[split][metric]
 
+    def computation(self, split: str) -> str:
+        """Equal where the same fit met the same examples, as after a refit on all the data."""
+        chosen = self.result["chosen"] if self.record["experiment"] == "knn" else None
+        scored_on = self.record["scored_on"]["test" if split == "test" else "validation"]
+        # Only a model that is fitted again on its validation data forgets how that was cut.
+        cut = None if self.seed is None else self.record["scored_on"]["validation"]
+        return str((self.seed, cut, self.record["fingerprint"], scored_on, chosen))
+
     def pairs_with(self, other: "Run") -> bool:
         same_seed = self.seed == other.seed or None in (self.seed, other.seed)
         return same_seed and self.data_seed == other.data_seed
@@ -65,8 +73,12 @@ class Variant:
         return label_of({key: value for key, value in self.columns.items() if key != axis})
 
     def scores(self, split: str, metric: str) -> dict[Run, float]:
-        runs = self.runs if split != "test" or self.shows_test else []
-        return {run: value for run in runs if (value := run.score(split, metric)) is not None}
+        """Without runs that repeat another's very computation, and would feign agreement."""
+        distinct: dict[Any, tuple[Run, float]] = {}
+        for run in self.runs if split != "test" or self.shows_test else []:
+            if (value := run.score(split, metric)) is not None:
+                distinct.setdefault(run.computation(split), (run, value))
+        return dict(distinct.values())
 
     def estimate(self, split: str, metric: str) -> Estimate | None:
         return estimate(self.scores(split, metric).values())
@@ -112,7 +124,7 @@ class Comparison:
         return best if self.is_whole(best) and not any(v.pending for v in self.variants) else None
 
     def is_whole(self, variant: Variant) -> bool:
-        return len(variant.scores("validation", self.metric)) == len(variant.runs)
+        return all(run.score("validation", self.metric) is not None for run in variant.runs)
 
     def plotted(self, variant: Variant, split: str = "validation") -> list[float]:
         """Its runs' scores in a figure's unit; or none, if a line would hide missing ones."""
@@ -138,6 +150,14 @@ class Comparison:
             )
         if count := sum(run.result.get("chosen", {}).get("converged") is False for run in runs):
             notes.append(f"{count:,} of {len(runs):,} runs stopped short of their optimum.")
+        if any(
+            len(v.scores(split, self.metric)) < sum(bool(run.result.get(split)) for run in v.runs)
+            for v in self.variants
+            for split in ("validation", "test")[: 1 + v.shows_test]
+        ):
+            notes.append(
+                "Runs that made the very same fit, and scored the same examples, count once (n)."
+            )
         if any(not alike for v in self.variants for alike, _ in self._pairs(v, "validation")):
             notes.append(
                 "Some variants were validated on other examples than the baseline, so they have no "

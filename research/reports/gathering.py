@@ -56,7 +56,7 @@ def read_folders(
     everything = (found for folder in folders for found in _runs_in(folder, any_code))
     for found in {found.run.folder.path.resolve(): found for found in everything}.values():
         key = json.dumps([_keys(found.run), None if any_code else found.run.record["code"]])
-        while not all(_is_repeat_of(found.run, other.run) for other in groups[key]):
+        while not all(_is_repeat_of(found, other) for other in groups[key]):
             key += "+"
         groups[key].append(found)
     variants = [
@@ -97,14 +97,21 @@ def _keys(run: Run) -> dict[str, str]:
     keys = {
         key: value for key, value in flatten(run.record["config"]) if key not in _SEEDS_AND_PLACES
     }
-    return {"method": run.record["experiment"]} | keys
+    # Two functions may have one name, and then only their variants tell them apart.
+    has_code = {keys.get("model.module"), keys.get("loss_function")} - {None, "None"}
+    variant = {"variant": run.record["member"]} if has_code and run.record.get("member") else {}
+    return {"method": run.record["experiment"]} | keys | variant
 
 
-def _is_repeat_of(run: Run, other: Run) -> bool:
+def _is_repeat_of(found: _Found, other: _Found) -> bool:
     """The same seeds again are no new evidence, and other data is another experiment."""
-    if run.data_seed == other.data_seed:
-        return run.seed != other.seed and run.record["fingerprint"] == other.record["fingerprint"]
-    return len({one.record["config"]["data"]["source"] for one in (run, other)}) == 1
+    a, b = found.run, other.run
+    if (a.seed, a.data_seed) == (b.seed, b.data_seed):
+        return False
+    if found.name and (found.name, a.folder.path.parent) == (other.name, b.folder.path.parent):
+        return True
+    same = "fingerprint" if a.data_seed == b.data_seed else "content"
+    return a.record[same] == b.record[same]
 
 
 def _columns(groups: list[list[_Found]]) -> list[dict[str, str]]:
@@ -133,13 +140,24 @@ def _compare(
     title: str, variants: list[Variant], metric: str | None, baseline: str | None
 ) -> Comparison:
     records = [run.record for variant in variants for run in variant.runs if run.record]
-    if len({bool(record["class_names"]) for record in records}) > 1:
-        raise UserError("Some runs have classes and others numbers, so they cannot be compared.")
+    check_comparable(records, metric)
     by_label = {variant.label: variant for variant in variants}
     if baseline is not None:
         check_choice("baseline", baseline, list(by_label))
     reference = variants[0] if baseline is None else by_label[baseline]
     return Comparison(title, variants, metric or _usual_metric(records), reference)
+
+
+def check_comparable(records: list[dict[str, Any]], metric: str | None) -> None:
+    if len({bool(record["class_names"]) for record in records}) > 1:
+        raise UserError("Some runs have classes and others numbers, so they cannot be compared.")
+
+    def loss(record: dict[str, Any]) -> str:
+        config, usual = record["config"], "cross_entropy" if record["class_names"] else "squared"
+        return config.get("loss_function") or config.get("loss", "auto").replace("auto", usual)
+
+    if metric == "loss" and len(losses := sorted(set(map(loss, records)))) > 1:
+        raise UserError(f"The losses {listing(losses)} cannot be compared. Choose another metric.")
 
 
 def _usual_metric(records: list[dict[str, Any]]) -> str:

@@ -70,7 +70,8 @@ def _of_the_test(exhibits: Mapping[str, np.ndarray], record: Record) -> dict[str
 
 
 def _model_name(record: Record) -> str:
-    return record["config"]["model"]["module"] or record["config"]["model"]["name"]
+    model = record["config"]["model"]
+    return (model["module"] or model["name"]).partition("(")[0]
 
 
 def _choice(chosen: Mapping[str, Any]) -> str:

@@ -62,7 +62,6 @@ def write(path: Path, arrays: dict[str, Any], notes: dict[str, Any]) -> None:
         arrays=ocp.args.PyTreeSave(arrays),
         notes=ocp.args.JsonSave({"digest": _digest(arrays), "notes": notes}),
     )
-    _ignore_abandoned_writes()
     try:
         with _ONE_AT_A_TIME:
             _checkpointer().save(path.absolute(), args=items, force=True)
@@ -94,12 +93,13 @@ def read(path: Path) -> Saved:
 
 def _checkpointer() -> ocp.Checkpointer:
     logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs what it also raises.
+    _ignore_abandoned()
     return ocp.Checkpointer(ocp.CompositeCheckpointHandler())
 
 
 @functools.cache
-def _ignore_abandoned_writes() -> None:
-    """After one write fails, each of the others would print that Orbax's event loop has closed."""
+def _ignore_abandoned() -> None:
+    """After one array fails, each of the others would print that Orbax's event loop has closed."""
     earlier = sys.unraisablehook
     sys.unraisablehook = lambda e: str(e.exc_value) == "Event loop is closed" or earlier(e)
 

@@ -101,10 +101,10 @@ def turn_at(folder: RunFolder) -> filelock.BaseFileLock:
     return filelock.FileLock(folder.path / _LOCK)
 
 
-def folder_name(label: str, identity: Any) -> str:
+def folder_name(label: str, identity: Any, digits: int = 8) -> str:
     digest = xxhash.xxh3_64_hexdigest(json.dumps(identity, sort_keys=True).encode())
     name = re.sub(r"[^\w.]+", "-", label, flags=re.ASCII).strip("-.")[:60]
-    return f"{name}-{digest[:8]}".lstrip("-")
+    return f"{name}-{digest[:digits]}".lstrip("-")
 
 
 def check_usable(folder: RunFolder, record: Record, any_code: bool) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
+from research.base.config import call_behind
 from research.base.errors import UserError
 from research.base.paths import PACKAGE, atomic_write
 from research.runs.folder import RunFolder
@@ -45,6 +46,13 @@ def deciding(sources: Sources, code: Collection[Any]) -> Sources:
     """
 
     def is_imported(part: Any) -> bool:
+        """Or made of imported code and plain values, all of which config.json records."""
+        if call := call_behind(part):
+            return is_imported([call[0], *call[1].values()])
+        if isinstance(part, tuple | list):
+            return all(map(is_imported, part))
+        if part is None or isinstance(part, str | int | float):
+            return True
         module = sys.modules.get(getattr(part, "__module__", ""))
         return getattr(module, getattr(part, "__name__", ""), None) is part
 

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any, ClassVar, Literal
 
-from research.base.config import Section, option
+from research.base.config import Section, option, settings
 from research.base.errors import UserError
 from research.base.progress import remark
 from research.data.augment.config import AugmentConfig
@@ -90,6 +90,21 @@ class TrainConfig(Section):
     def own_code(self) -> list[Callable]:
         return [part for part in (self.model.module, self.loss_function) if part is not None]
 
+    @property
+    def idle_keys(self) -> dict[str, str]:
+        """The keys that other keys leave without effect, and why."""
+        name, idle = self.optimizer.name, ["optimizer.tolerance"]
+        if name == "lbfgs":  # These are means to the optimum, so the answer is the same.
+            rules = "learning_rate", "schedule", "warmup", "momentum", "beta2", "clip"
+            idle = ["batch_size", "accumulation", *(f"optimizer.{key}" for key in rules)]
+        idle += ["optimizer.beta2"] * (name == "sgd")
+        found = dict.fromkeys(idle, f"under optimizer.name={name}")
+        if self.augment.policy != "randaugment":
+            found |= dict.fromkeys(
+                ("augment.operations", "augment.magnitude"), "without RandAugment"
+            )
+        return found
+
     def check(self) -> None:
         """Refuses keys that make no sense together."""
         optimizer = self.optimizer
@@ -111,6 +126,10 @@ class TrainConfig(Section):
             )
         if optimizer.name == "lbfgs":
             self._check_convex()
+        plain = {key: value for key, value, *_ in settings(TrainConfig())}
+        for key, value, *_ in settings(self):
+            if key in self.idle_keys and value != plain[key]:
+                remark(f"{key} has no effect {self.idle_keys[key]}.")
 
     def _check_convex(self) -> None:
         cure = "or set optimizer.name to sgd or adamw"
@@ -127,10 +146,4 @@ class TrainConfig(Section):
         if unmet:
             raise UserError(
                 f"lbfgs solves a fixed objective, without {unmet[0]}. Unset it, {cure}."
-            )
-        # These are means to the optimum, so the answer is the same without them.
-        idle = changed(self.optimizer, "learning_rate", "schedule", "warmup", "momentum", "clip")
-        for key in idle + changed(self, "batch_size", "accumulation"):
-            remark(
-                f"lbfgs has no use for {key}: it takes the whole batch, and finds its own steps."
             )

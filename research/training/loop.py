@@ -92,9 +92,7 @@ class Loop:
     def _begin(self, lines: list[Metrics]) -> tuple[State, Outcome]:
         if saved := self.checkpoints.latest():
             arrays, notes = saved
-            state = serialization.from_state_dict(
-                jax.eval_shape(self.learner.start), arrays["state"]
-            )
+            state = serialization.from_state_dict(self.learner.start(), arrays["state"])
             outcome = Outcome(**notes, variables=arrays["best"])
             say(f"Resuming from step {int(state.step):,} of {self.learner.steps:,}.")
         else:

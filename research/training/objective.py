@@ -13,6 +13,7 @@ import scipy.special
 from jaxtyping import Array, Float
 
 from research.base.errors import UserError, listing
+from research.base.progress import remark
 from research.training import metrics
 from research.training.config import TrainConfig
 from research.training.metrics import Metrics
@@ -43,13 +44,12 @@ class Objective(Protocol):
 
 
 def squared_error(outputs: Outputs, targets: Targets) -> Float[Array, " batch"]:
-    """A lone output is compared with the last target: the positive class, or the number."""
-    return optax.l2_loss(outputs, targets[:, -outputs.shape[1] :]).sum(axis=1)
+    return optax.l2_loss(outputs, targets).sum(axis=1)
 
 
 def cross_entropy(outputs: Outputs, targets: Targets) -> Float[Array, " batch"]:
     if outputs.shape[1] == 1:
-        return optax.sigmoid_binary_cross_entropy(outputs[:, 0], targets[:, 1])
+        return optax.sigmoid_binary_cross_entropy(outputs[:, 0], targets[:, 0])
     return optax.softmax_cross_entropy(outputs, targets)
 
 
@@ -70,9 +70,9 @@ class Classification:
         return jax.nn.one_hot(encoded, self.classes)
 
     def measures(self, outputs: Outputs, targets: Targets) -> dict[str, Array]:
-        losses = self.loss(outputs, optax.smooth_labels(targets, self.smoothing))
+        losses = loss_of(self, outputs, optax.smooth_labels(targets, self.smoothing))
         if self.class_weights:
-            losses *= (targets * np.float32(self.class_weights)).sum(axis=1)
+            losses = losses * (targets * np.array(self.class_weights, np.float32)).sum(axis=1)
         if outputs.shape[1] == 1:
             predictions = (outputs[:, 0] > self._threshold).astype(jnp.int32)
         else:
@@ -130,6 +130,11 @@ class Regression:
         return numbers | _plain_loss(self, outputs, labels)
 
 
+def loss_of(objective: Classification | Regression, outputs: Outputs, targets: Targets) -> Array:
+    """A lone output meets only the second class's target, so that nothing broadcasts."""
+    return objective.loss(outputs, targets[:, -outputs.shape[1] :])
+
+
 def _plain_loss(
     objective: Classification | Regression, outputs: np.ndarray, labels: np.ndarray
 ) -> Metrics:
@@ -140,7 +145,7 @@ def _plain_loss(
 
 @jax.jit(static_argnums=0)
 def _losses(objective: Classification | Regression, outputs: Outputs, encoded: Array) -> Array:
-    return objective.loss(outputs, objective.targets(encoded))
+    return loss_of(objective, outputs, objective.targets(encoded))
 
 
 def for_scoring(
@@ -165,7 +170,6 @@ def for_training(
         )
     for key, needs_classes in (
         ("loss", config.loss == "cross_entropy"),
-        ("label_smoothing", config.label_smoothing),
         ("class_weights", config.class_weights),
         ("best_by", config.best_by not in ("auto", "loss")),
     ):
@@ -174,6 +178,8 @@ def for_training(
                 f"These labels are numbers, but {key} is set for classes. "
                 "Unset it, or set data.target=class."
             )
+    if config.label_smoothing:  # The shipped recipes have it.
+        remark("label_smoothing has no effect, since these labels are numbers.")
     return objective
 
 
@@ -183,7 +189,7 @@ def check_outputs(objective: Classification | Regression, shape: tuple[int, ...]
     if shape != (classes,) and (shape, classes) != ((1,), 2):
         wanted = f"{classes} classes need" if classes > 1 else "regression needs"
         raise UserError(f"The model gives {shape} for an example, but {wanted} {(classes,)}.")
-    outputs, targets = (jax.ShapeDtypeStruct((3, n), jnp.float32) for n in (shape[0], classes))
+    outputs = targets = jax.ShapeDtypeStruct((3, *shape), jnp.float32)
     try:
         losses = jax.eval_shape(objective.loss, outputs, targets)
     except Exception as error:  # The function is the user's.

@@ -34,6 +34,12 @@ class Numbers(NamedTuple):
         rates = round(config.warmup * steps), config.learning_rate, config.weight_decay
         return cls(np.uint32(seed), np.int32(steps), *map(np.float32, (*rates, *penalties)))
 
+    def for_share(self, share: Array) -> Self:
+        """For a short batch, whose penalties must weigh against its examples as a full one's do."""
+        return self._replace(
+            l2=self.l2 * share, l1=self.l1 * share, weight_decay=self.weight_decay * share
+        )
+
 
 def learning_rate(config: OptimizerConfig, numbers: Numbers, step: ArrayLike) -> Array:
     """For the update that follows `step` others. Neither the first nor the last is wasted on 0."""

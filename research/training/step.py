@@ -119,7 +119,11 @@ class Step:
             self.measure, state.params, state.stats, batch
         )
         # A short last batch takes a short step, so that every example has the same say.
-        grads = optax.tree.scale(1 / min(len(examples), len(supply.labels)), grads)
+        full = min(len(examples), len(supply.labels))
+        grads, numbers = (
+            optax.tree.scale(1 / full, grads),
+            numbers.for_share(totals["count"] / full),
+        )
         rate = optimizer.learning_rate(config, numbers, state.step)
         params, rule = optimizer.update(config, numbers, rate, state.params, grads, state.optimizer)
 

@@ -60,6 +60,16 @@ def test_what_has_nothing_random_runs_once_and_on_the_trained_models_split():
     assert found[0].config.validation == "split"
 
 
+def test_keys_meant_for_minibatches_leave_a_solver_alone():
+    variants = {name: shipped(name) for name in ("logistic", "mlp")}
+    found = members({"epochs": "2"}, {"batch_size": ["8", "16"]}, variants=variants)
+    assert [(m.label, m.config.steps, m.config.epochs) for m in found] == [
+        ("logistic", 10_000, None),
+        ("mlp, batch_size=8", None, 2),
+        ("mlp, batch_size=16", None, 2),
+    ]
+
+
 def test_draws_follow_their_ranges_and_more_of_them_keep_the_first():
     random = {
         "optimizer.learning_rate": Uniform(1e-5, 1e-1, log=True),
@@ -85,6 +95,18 @@ def test_draws_follow_their_ranges_and_more_of_them_keep_the_first():
         ({"grid": {"loss_function": [max, min]}}, "as `variants`"),
         ({"random": {"seed": [1]}}, "both `random` and `draws`"),
         ({"overrides": {"seed": "1"}, "axes": {"seed": ["2"]}}, "given twice"),
+        ({"variants": {"a": {"epochs": 1}}, "overrides": {"steps": "2"}}, "its name untrue"),
+        (
+            {
+                "variants": {n: shipped(n) for n in ("vit", "swin")},
+                "overrides": {"model.name": "mlp"},
+            },
+            "are the same",
+        ),
+        (
+            {"base": "logistic", "axes": {"batch_size": ["1", "2"]}},
+            "no effect under optimizer.name",
+        ),
         ({"metric": "acuracy"}, "Did you mean 'accuracy'"),
         ({"grid": {"steps": range(1, 999), "seed": range(999)}}, "a study may have"),
     ],

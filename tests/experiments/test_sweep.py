@@ -34,7 +34,7 @@ def _data(_isolated):
 
 def results():
     return {
-        path.parent.name[:-9]: json.loads(path.read_text())
+        path.parent.name[:-17]: json.loads(path.read_text())
         for path in Path("study/runs").glob("*/result.json")
     }
 
@@ -59,7 +59,13 @@ def test_stacked_runs_share_one_step_match_lone_ones_and_outlive_a_diverged_one(
     axes = ["--sweep=model.initializer=he,xavier", "--sweep=optimizer.learning_rate=0.01,1e30"]
     for seeds, program in (("0,1,2", "other batches"), ("0,1,2,3,4", "the same batches")):
         done = run_module(
-            "research.main", *BASE, *flags, *axes, f"--sweep=seed={seeds}", JAX_LOG_COMPILES="1"
+            "research.main",
+            *BASE,
+            *flags,
+            *axes,
+            f"--sweep=seed={seeds}",
+            JAX_LOG_COMPILES="1",
+            JAX_DISABLE_MOST_OPTIMIZATIONS="1",
         )
         assert done.returncode == 0, done.stderr[-3000:]
         assert "Compiling jit(stacked)" in done.stderr, program
@@ -199,6 +205,17 @@ def test_other_data_or_code_is_refused_before_anything_new_runs(command):
     assert "different code (models/mlp.py)" in Path("study/table.md").read_text().replace("\\", "")
     write_blobs(seed=1)
     assert "the data changed" in command(*BASE, SEEDS, "--any_code")[1]
+
+
+def test_refits_that_are_all_the_same_fit_give_no_test_interval(command):
+    flags = ["--config=logistic", "--config.data.source=blobs.npz", "--workdir=study", "--final"]
+    output = command(*flags, "--sweep=optimizer.l2=1,3000", "--sweep=data.seed=0,1")[1]
+    rows = read_csv("study/table.csv")
+    assert {
+        (r["validation_runs"], r["test_runs"], r["test_std"], r["test_difference_low"])
+        for r in rows
+    } == {("2", "1", "", "")}
+    assert "count once" in output
 
 
 def test_a_study_in_which_everything_diverges_fails(command):

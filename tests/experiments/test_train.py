@@ -114,8 +114,8 @@ def test_each_test_example_counts_once_and_a_moved_run_predicts_anywhere(devices
         ("mlp", ["optimizer.l1=1", "optimizer.ema=0.9"], "zeros"),
         (
             "mlp",
-            ["data.target=number", "label_smoothing=0.1"],
-            "label_smoothing is set for classes",
+            ["data.target=number", "class_weights=balanced"],
+            "class_weights is set for classes",
         ),
         ("logistic", ["augment.mixup=1"], "without augment.mixup"),
         ("logistic", ["optimizer.name=muon"], "hidden layers"),

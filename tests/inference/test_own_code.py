@@ -10,6 +10,7 @@ from research.base.errors import UserError
 from research.models import mlp
 from tests.helpers import trained, write_blobs
 
+pytestmark = pytest.mark.usefixtures("hasty")
 NET = """
 import flax.linen as nn
 
@@ -58,6 +59,19 @@ def test_a_run_keeps_the_users_module_and_loss_and_notices_their_edits(launch):
     own = run.probabilities(arrays["x_test"])[np.arange(40), arrays["y_test"]]
     assert run.result["test"]["loss"] == pytest.approx(-7 * np.log(own).mean(), rel=1e-5)
     assert sys.modules["own_net"] is edited
+
+
+def test_a_modules_arguments_are_part_of_the_config_and_the_same_in_every_process(launch):
+    write_blobs()
+    net = NET.replace("    num_classes: int", "    num_classes: int\n    act: object = None")
+    config = "import functools, own_net\n" + CONFIG.replace(
+        "= Net", "= functools.partial(Net, act=own_net.one)"
+    )
+    config = config.replace("config.loss_function =", "_ =")
+    net += "def one(): pass\ndef two(): pass\n"
+    assert launch(net, config)[0] == 0
+    assert "already finished" in launch(net, config + "# A remark.")[1]
+    assert "was Net(act=one), now Net(act=two)" in launch(net, config.replace(".one", ".two"))[1]
 
 
 @pytest.mark.parametrize(

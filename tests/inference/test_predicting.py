@@ -13,6 +13,7 @@ from research import evaluate, predict
 from research.base.errors import UserError
 from tests.helpers import read_csv, trained, write_blobs, write_image
 
+pytestmark = pytest.mark.usefixtures("hasty")
 NAMES = ("=cmd()", "<b>café", "a, b")
 
 
@@ -115,6 +116,7 @@ def test_evaluation_leaves_out_what_the_run_learned_from(command, photos):
     scores, messages = scores_of(command, "d/train")
     assert {key: scores[key] for key in result["test"]} == result["test"]
     assert "They are left out" in messages
+    assert scores_of(command, "d/train", "--config.data.test_limit=5")[0]["count"] == 5
     scores, messages = scores_of(command, "d/train", "--split=all")
     assert (scores["count"], "flatter" in messages) == (36, True)
 

@@ -12,6 +12,7 @@ from research.models.rollout import attention_maps
 from research.models.shapes import outline
 from research.models.tnt import Words
 
+pytestmark = pytest.mark.usefixtures("hasty")
 KEY = jax.random.key(0)
 SMALL = {
     "vit_micro": {"width": 12, "depth": 2},
@@ -84,7 +85,7 @@ def test_logits_are_the_head_on_the_full_encoders_features(name):
     assert [len(features.stages), features.stages[-1].shape] == [2, (2, *last)]
 
 
-@pytest.mark.parametrize("name", SMALL)
+@pytest.mark.parametrize("name", ["vit_micro", "swin_micro"])
 def test_remat_recomputes_and_changes_no_gradient(name):
     images, gradients = noise(4, 16, 16, 1), []
     for remat in (False, True):

@@ -94,6 +94,19 @@ def test_only_new_seeds_of_the_same_data_and_code_are_pooled(
     assert len(compare(*flags)[0]) == variants
 
 
+@pytest.mark.parametrize(("content", "variants"), [("all", 1), ("edited", 2)])
+def test_other_splits_are_pooled_only_if_the_examples_are_the_same(compare, content, variants):
+    write_scored_run("r-a", 0.5)
+    record = write_scored_run("r-b", 0.6, data={"source": "d", "seed": 1}) / "config.json"
+    record.write_text(record.read_text().replace('"all"', f'"{content}"').replace("these", "those"))
+    assert len(compare()[0]) == variants
+
+
+def test_different_losses_are_not_ranked_against_each_other(command):
+    folders = write_scored_run("a", 0.5), write_scored_run("b", 0.6, loss="squared")
+    assert "cannot be compared" in command(*folders, "--metric=loss", module=report)[1]
+
+
 def test_runs_scored_on_other_examples_are_not_paired(compare):
     write_scored_run("r-a", 0.5, batch_size=1)
     record = write_scored_run("r-b", 0.6, batch_size=2) / "config.json"

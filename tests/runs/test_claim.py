@@ -13,7 +13,7 @@ from research.runs.record import make_record
 def record(k=5, data="abc", source="sample"):
     config = KNNExperiment(k=k)
     config.data.source = source
-    return make_record("knn", config, {"class_names": [], "fingerprint": {"train": data}}, ["knn"])
+    return make_record("knn", config, {"class_names": [], "fingerprint": {"train": data}}, ("knn",))
 
 
 def finish(destination, run):

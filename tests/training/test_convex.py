@@ -1,12 +1,15 @@
 """Linear models against scikit-learn, and against the optimality conditions."""
 
 import numpy as np
+import optax
 import pytest
 import scipy.special
 import threadpoolctl
 from sklearn.linear_model import Lasso, LogisticRegression, Ridge
 
-from tests.helpers import trained, write_blobs
+from research.experiments import jobs
+from research.runs.claim import Destination
+from tests.helpers import trained, training_config, write_blobs
 
 LBFGS = {
     "model__name": "linear",
@@ -106,6 +109,25 @@ def test_a_faint_penalty_on_separable_classes_is_still_solved(sample):
     )
     found = trained("d.npz", **LBFGS, optimizer__l2=1e-3).result["chosen"]["objective"]
     assert found == pytest.approx(best, rel=2e-3)
+
+
+def test_a_short_last_batch_leaves_the_penalty_as_it_is_stated():
+    arrays = write_blobs(count=130)
+    np.savez("blobs.npz", **arrays, x_val=arrays["x_test"] + 1e-3, y_val=arrays["y_test"])
+    keys = {"optimizer__name": "sgd", "optimizer__learning_rate": 0.02, "eval_every": 5000}
+    run = trained(**LBFGS | keys, optimizer__l2=30)
+    oracle = LogisticRegression(C=1 / 30, tol=1e-8).fit(arrays["x_train"], arrays["y_train"])
+    np.testing.assert_allclose(head(run)["kernel"].T, oracle.coef_, atol=5e-3)
+
+
+def test_a_users_softmax_loss_gets_two_outputs_for_two_classes():
+    write_blobs(classes=2)
+    own = jobs.run(
+        training_config(**LBFGS, loss_function=optax.softmax_cross_entropy), Destination("", "own")
+    )
+    assert own.read_result()["test"]["loss"] == pytest.approx(
+        trained(**LBFGS).result["test"]["loss"], rel=1e-3
+    )
 
 
 def test_validation_is_scored_before_the_refit_sees_it(capsys):

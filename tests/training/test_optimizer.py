@@ -11,6 +11,8 @@ from research.models.shapes import outline
 from research.training import optimizer
 from research.training.config import OptimizerConfig
 
+pytestmark = pytest.mark.usefixtures("hasty")
+
 
 def updated(params, gradients, examples=1, **keys):
     config = OptimizerConfig(**keys)

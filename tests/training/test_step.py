@@ -5,6 +5,7 @@ import dataclasses
 import flax.linen as nn
 import jax
 import numpy as np
+import pytest
 import scipy.special
 from jax.sharding import Mesh
 
@@ -16,6 +17,7 @@ from research.training.gradients import Splitting
 from research.training.plan import Plan
 from tests.helpers import training_config, write_blobs
 
+pytestmark = pytest.mark.usefixtures("hasty")
 SGD = {
     "optimizer__name": "sgd",
     "optimizer__momentum": 0,

@@ -16,6 +16,7 @@ from research.experiments.shared import Shared
 from research.inference.trained import read_weights
 from research.models.calling import Tree
 from research.runs.folder import RunFolder
+from research.training.objective import loss_of
 
 MEASURES_DIVERGED = True  # How it began is what explains it.
 _EXAMPLES = 256
@@ -68,7 +69,7 @@ def _by_layer(setup: Setup, variables: Tree, staged: Array, labels: Array) -> tu
     model: Any = setup.model
     inputs, targets = setup.normalization.finish(staged), setup.objective.targets(labels)
     layers = model.apply(variables, inputs, method="encode").stages
-    grads = jax.grad(lambda v: setup.objective.loss(model.apply(v, inputs), targets).mean())(
+    grads = jax.grad(lambda v: loss_of(setup.objective, model.apply(v, inputs), targets).mean())(
         variables
     )
     kernels = [grads["params"][f"layer{number}"]["kernel"] for number in range(len(layers))]

@@ -9,6 +9,7 @@ from research.data.augment.pipeline import augment
 from research.data.normalization import Normalization
 from research.data.order import example_keys
 
+pytestmark = pytest.mark.usefixtures("hasty")
 AS_IS = Normalization((0.0,), (1.0,), eight_bit=True)
 COUNT = 400
 IMAGE = np.random.default_rng(0).integers(1, 256, (8, 10, 3), np.uint8)
