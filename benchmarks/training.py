@@ -31,7 +31,12 @@ STEPS = [
         128,
     ),
     ("`vit_micro`, 28 px", ModelConfig("vit_micro"), (28, 28, 1), 128),
-    ("`tnt_micro`, 32 px", ModelConfig("tnt_micro", mlp_ratio=4), (32, 32, 3), 128),
+    (
+        "`tnt_micro` with `mlp_ratio=4`, 32 px",
+        ModelConfig("tnt_micro", mlp_ratio=4),
+        (32, 32, 3),
+        128,
+    ),
     ("`swin_micro`, 32 px", ModelConfig("swin_micro"), (32, 32, 3), 128),
     ("`vit_tiny`, 224 px", ModelConfig("vit_tiny"), (224, 224, 3), 16),
     ("`tnt_small`, 224 px", ModelConfig("tnt_small"), (224, 224, 3), 16),
