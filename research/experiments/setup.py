@@ -34,14 +34,15 @@ _NOT_COMPILED = {
     *("seed", "steps", "epochs", "best_by", "eval_every", "checkpoint_every", "model.initializer"),
     *(f"optimizer.{key}" for key in ("learning_rate", "warmup", "weight_decay", "l1", "l2")),
 }
+_MODEL = ("model", "loss_function")  # The loss decides how many outputs two classes get.
 
 
-def _structure(config: TrainExperiment, section: str = "") -> Hashable:
+def _structure(config: TrainExperiment, sections: tuple[str, ...] = ("",)) -> Hashable:
     """The values that shape what is compiled. Code counts by identity, as names can repeat."""
     return tuple(
         (key, id(value) if callable(value) else as_flag_text(value))
         for key, value, *_ in settings(config)
-        if key.startswith(section) and key not in _NOT_COMPILED
+        if key.startswith(sections) and key not in _NOT_COMPILED
     )
 
 
@@ -74,7 +75,7 @@ class Setup:
         sigmoid = classes == 2 and config.model.is_linear and config.loss_function is None
         model = config.model.build(1 if sigmoid else classes or 1)
         shapes = shared.once(
-            ("outline", _structure(config, "model")), lambda: outline(model, store.shape)
+            ("outline", _structure(config, _MODEL)), lambda: outline(model, store.shape)
         )
         if not shapes.parameters:
             raise UserError("The model has no parameters to train.")
@@ -101,7 +102,7 @@ class Setup:
 
     def initial_variables(self) -> Tree:
         start = self.shared.once(
-            ("variables", _structure(self.config, "model"), self._initializer),
+            ("variables", _structure(self.config, _MODEL), self._initializer),
             lambda: jax.jit(functools.partial(self.model.init, **mode(self.model, False))),
         )
         return start(
@@ -134,7 +135,7 @@ class Setup:
 
     def network(self) -> Network:
         return self.shared.once(
-            ("network", _structure(self.config, "model"), self.normalization),
+            ("network", _structure(self.config, _MODEL), self.normalization),
             lambda: Network(self.model, self.normalization, plan.evaluation_batch(self.outline)),
         )
 

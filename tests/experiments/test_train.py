@@ -4,9 +4,13 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import optax
 import pytest
 
-from tests.helpers import read_csv, run_module, trained, write_blobs
+from research.data.dataset import load_dataset
+from research.experiments.setup import Setup
+from research.experiments.shared import Shared
+from tests.helpers import read_csv, run_module, trained, training_config, write_blobs
 
 QUICK = ["--config.data.train_limit=300", "--config.data.test_limit=100", "--workdir=run"]
 
@@ -54,6 +58,18 @@ def test_a_changed_config_is_refused_with_the_difference(command):
     assert "model.hidden was 512,256, now 8" in output
     write_blobs(seed=1)
     assert "the data changed (train, test)" in command(*flags)[1]
+
+
+def test_linear_models_of_one_output_and_of_two_share_no_network():
+    write_blobs(classes=2)
+    losses = (None, optax.softmax_cross_entropy)
+    configs = [training_config(model__name="linear", loss_function=loss) for loss in losses]
+    shared = Shared(load_dataset(configs[0].data))
+    setups = [Setup.of(config, shared, shared.data.train) for config in configs]
+    assert [(s.outline.output, s.network().model.num_classes) for s in setups] == [
+        ((1,), 1),
+        ((2,), 2),
+    ]
 
 
 def test_the_seed_changes_training_but_not_the_split():
