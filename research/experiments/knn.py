@@ -76,8 +76,7 @@ class KNNJob:
 
     def test(self, folder: RunFolder, result: dict[str, Any]) -> dict[str, Any]:
         tested = _test(self._config, self._shared.data, Candidate(**result["chosen"]), folder)
-        lines = [line for line in folder.read_metrics() if line["split"] != "test"]
-        folder.write_metrics([*lines, {"split": "test", **result["chosen"], **tested}])
+        folder.write_test_metrics({"split": "test", **result["chosen"], **tested})
         return tested
 
     def _scores(self, validation: Validation, metric: Metric) -> Iterator[Score]:

@@ -24,11 +24,7 @@ class Choices(NamedTuple):
 
 def report(folders: Sequence[RunFolder], choices: Choices) -> tuple[str, Path | None]:
     """What to print, and the page if that does not name it."""
-    kinds = []
-    for folder in folders:
-        if (record := folder.read_record()) is None:
-            raise UserError(f"{folder.path} is not a run folder: it has no config.json of ours.")
-        kinds.append(record["experiment"])
+    kinds = [folder.require_record()["experiment"] for folder in folders]
     first, rules = folders[0], (choices.metric, choices.baseline, choices.any_code)
     if kinds != ["study"] and len(folders) == 1 and choices == Choices():
         return _one_run(first, kinds[0]), None
@@ -49,7 +45,6 @@ def _one_run(folder: RunFolder, kind: str) -> str:
         raise UserError(
             f"{folder.path} diverged by step {folder.divergence:,}. Its metrics.jsonl shows how."
         )
-    if not folder.finished:
-        raise UserError(f"{folder.path} is not finished. Repeat its command to continue it.")
+    folder.require_finished()
     runs.write_report(folder, folder.read_result())
     return runs.summary(folder) + "\n"

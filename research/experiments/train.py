@@ -74,7 +74,7 @@ class TrainJob:
             folder.write_divergence(error.step)
             raise
         save_weights(folder, final.network(), outcome.variables, data.test.store.shape)
-        folder.write_array("seen", len(seen := final.shared.once("seen", data.seen)), [seen])
+        folder.write_array("seen", len(seen := data.seen()), [seen])
         folder.write_cost(
             {
                 "training_seconds": outcome.seconds,

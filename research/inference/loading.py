@@ -11,9 +11,7 @@ from research.runs.folder import RunFolder
 def load(run: str | os.PathLike[str]) -> Predictor:
     """A finished run, of k-NN or training. One with a user's module or loss runs that code."""
     folder = RunFolder(Path(run).expanduser())
-    record = folder.read_record()
-    if record is None:
-        raise UserError(f"{folder.path} is not a run folder: it has no config.json of ours.")
+    record = folder.require_record()
     if record["experiment"] == "study":
         raise UserError(
             f"{folder.path} is a study. Give one of the runs in {folder.path / 'runs'}."
@@ -24,8 +22,7 @@ def load(run: str | os.PathLike[str]) -> Predictor:
         )
     if folder.divergence is not None:
         raise UserError(f"{folder.path} diverged, and has no model to use.")
-    if not folder.finished:
-        raise UserError(f"{folder.path} is not finished. Repeat its command to continue it.")
+    folder.require_finished()
     if record["experiment"] == "knn":  # Each kind is slow to import.
         from research.inference.neighbors import NeighborsPredictor
 

@@ -56,8 +56,7 @@ def summary(folder: RunFolder) -> str:
 
 
 def write_report(folder: RunFolder, result: Mapping[str, Any]) -> None:
-    record, strips = folder.read_record(), _strips(folder.read_exhibits())
-    assert record is not None
+    record, strips = folder.require_record(), _strips(folder.read_exhibits())
     folder.write_report(render("audit.html", record, result=result, kinds=_KINDS, strips=strips))
 
 

@@ -73,8 +73,7 @@ def read_folders(
 
 
 def _runs_in(folder: RunFolder, any_code: bool) -> list[_Found]:
-    record = folder.read_record()
-    assert record is not None
+    record = folder.require_record()
     if record["experiment"] == "study":
         variants = read_study(folder, any_code=any_code).variants
         if any(not run.record for variant in variants for run in variant.runs):

@@ -30,8 +30,7 @@ def summary(folder: RunFolder) -> str:
 
 
 def write_report(folder: RunFolder, result: Mapping[str, Any]) -> None:
-    record, tested = folder.read_record(), {}
-    assert record is not None
+    record, tested = folder.require_record(), {}
     if "test" in result:
         exhibits, names = folder.read_exhibits(), record["class_names"]
         tested = {

@@ -19,6 +19,5 @@ def summary(folder: RunFolder) -> str:
 
 def _reporter(folder: RunFolder) -> Any:
     """Imported on demand, since a study may never draw one of these pages."""
-    record = folder.read_record()
-    assert record is not None
+    record = folder.require_record()
     return importlib.import_module(f"research.reports.{_MODULES[record['experiment']]}")

@@ -21,8 +21,7 @@ def publish(comparison: Comparison, folder: RunFolder) -> None:
     with paper.style():
         lesson = [_shown(panel, folder) for panel in _lesson_panels(comparison, folder)]
         usual = [_shown(panel, folder) for panel in study_figures.panels(comparison)]
-    record = folder.read_record()
-    assert record is not None
+    record = folder.require_record()
     runs = [
         (v.label, run, _describe(run, v.shows_test, comparison, folder))
         for v in comparison.ranked

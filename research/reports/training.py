@@ -14,8 +14,7 @@ from research.runs.record import Record
 
 
 def summary(folder: RunFolder) -> str:
-    record, result = folder.read_record(), folder.read_result()
-    assert record is not None
+    record, result = folder.require_record(), folder.read_result()
 
     def headline(scores: Mapping[str, Any]) -> str:
         if "accuracy" in scores:
@@ -33,8 +32,7 @@ def summary(folder: RunFolder) -> str:
 
 
 def write_report(folder: RunFolder, result: Mapping[str, Any]) -> None:
-    record, lines = folder.read_record(), folder.read_metrics()
-    assert record is not None
+    record, lines = folder.require_record(), folder.read_metrics()
     splits = [result[split] for split in ("train", "validation", "test") if split in result]
     page = render(
         "training.html",

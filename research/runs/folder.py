@@ -34,11 +34,7 @@ class RunFolder:
     @property
     def divergence(self) -> int | None:
         """The step by which training diverged, if it did."""
-        return (
-            self._read_json("diverged.json")["step"]
-            if (self.path / "diverged.json").exists()
-            else None
-        )
+        return self._read_optional("diverged.json").get("step")
 
     def write_divergence(self, step: int | None) -> None:
         if step is None:
@@ -84,6 +80,15 @@ class RunFolder:
             raise UserError(f"{self.path} was written by a later release. Upgrade to open it.")
         return record
 
+    def require_record(self) -> Record:
+        if (record := self.read_record()) is None:
+            raise UserError(f"{self.path} is not a run folder: it has no config.json of ours.")
+        return record
+
+    def require_finished(self) -> None:
+        if not self.finished:
+            raise UserError(f"{self.path} is not finished. Repeat its command to continue it.")
+
     def write_record(self, record: Record) -> None:
         self._write_json("config.json", record)
 
@@ -112,6 +117,10 @@ class RunFolder:
     def append_metrics(self, line: Mapping[str, Any]) -> None:
         with (self.path / "metrics.jsonl").open("a") as file:
             file.write(json.dumps(line) + "\n")
+
+    def write_test_metrics(self, line: Mapping[str, Any]) -> None:
+        """As the last line, in place of any that an interrupted test left."""
+        self.write_metrics([*(old for old in self.read_metrics() if old["split"] != "test"), line])
 
     def read_array(self, name: str) -> np.ndarray:
         """Mapped, not loaded."""
@@ -145,18 +154,14 @@ class RunFolder:
 
     def read_measurements(self) -> dict[str, Any]:
         """What a study's lesson has measured of this run."""
-        return (
-            self._read_json("measurements.json")
-            if (self.path / "measurements.json").exists()
-            else {}
-        )
+        return self._read_optional("measurements.json")
 
     def write_measurements(self, measurements: Mapping[str, Any]) -> None:
         self._write("measurements.json", json.dumps(measurements))
 
     def read_members(self) -> dict[str, Any]:
         """study.json, or nothing before it is written."""
-        return self._read_json("study.json") if (self.path / "study.json").exists() else {}
+        return self._read_optional("study.json")
 
     def write_members(self, study: Mapping[str, Any]) -> None:
         self._write_json("study.json", study)
@@ -194,6 +199,9 @@ class RunFolder:
 
     def _read_json(self, name: str) -> Any:
         return json.loads((self.path / name).read_bytes())
+
+    def _read_optional(self, name: str) -> dict[str, Any]:
+        return self._read_json(name) if (self.path / name).exists() else {}
 
     def _write_json(self, name: str, content: Mapping[str, Any]) -> None:
         self._write(name, json.dumps(content, indent=2, ensure_ascii=False) + "\n")

@@ -43,8 +43,7 @@ class Journal:
 
     def add_test(self, line: Mapping[str, Any]) -> None:
         """It may come long after the rest, and again if it was interrupted."""
-        earlier = [old for old in self._folder.read_metrics() if old["split"] != line["split"]]
-        self._folder.write_metrics([*earlier, line])
+        self._folder.write_test_metrics(line)
         self._open(".test")
         self._write_event(line)
 
