@@ -119,6 +119,19 @@ def override(config: Section, key: str, value: Any) -> None:
     setattr(config, name, value)
 
 
+def check_count(name: str, value: Any, least: int = 1) -> int:
+    """For an argument of a public function."""
+    if isinstance(value, bool) or not hasattr(value, "__index__") or value < least:
+        raise UserError(f"{name} must be a whole number from {least} up, not {value!r}.")
+    return int(value)
+
+
+def resolve_path(name: str | None) -> str | None:
+    """A path that exists, spelled to mean the same anywhere. Any other name stays as it is."""
+    path = name and os.path.expanduser(name)
+    return os.path.abspath(path) if path and os.path.exists(path) else name
+
+
 def as_flag_text(value: Any) -> str:
     if callable(value):
         return _as_code(value)

@@ -6,6 +6,7 @@ import re
 import sys
 import textwrap
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 from absl import flags
 
@@ -51,6 +52,17 @@ def folder_flags(doc: str) -> flags.FlagValues:
     flags.DEFINE_string("workdir", None, doc, values)
     flags.DEFINE_boolean("help", False, "Show this text.", values, short_name="h")
     return values
+
+
+def new_file(name: str, suffix: str) -> Path:
+    """Where a command is to write. It never takes the place of a file."""
+    path = Path(name).expanduser()
+    if path.suffix != suffix:
+        raise UserError(f"The file to write must end in {suffix}, and {name} does not.")
+    if path.exists() or not path.parent.is_dir():
+        fault = "exists already" if path.exists() else "is in a folder that does not exist"
+        raise UserError(f"{name} {fault}. Give another name.")
+    return path
 
 
 def parse(values: flags.FlagValues, argv: Sequence[str], known_only: bool = False) -> list[str]:

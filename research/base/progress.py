@@ -4,6 +4,7 @@ import contextlib
 import contextvars
 import re
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 
@@ -11,6 +12,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 _SECONDS_BETWEEN_LINES = 10
+_ONE_BAR = threading.Lock()
 _quiet = contextvars.ContextVar("quiet", default=False)
 
 
@@ -41,9 +43,9 @@ def quietly() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def progress(title: str, total: int) -> Iterator[Callable[[int], None]]:
-    """Yields `advance(count)`."""
-    if _quiet.get():
+def progress(title: str, total: int, always: bool = False) -> Iterator[Callable[[int], None]]:
+    """Yields `advance(count)`. Long work that runs share is shown `always`, even `quietly`."""
+    if _quiet.get() and not always:
         yield lambda count: None
         return
     start = last_line = time.monotonic()
@@ -58,14 +60,23 @@ def progress(title: str, total: int) -> Iterator[Callable[[int], None]]:
             last_line = time.monotonic()
             say(f"{title}: {done:,} of {total:,}")
 
-    with _bar() if sys.stderr.isatty() else contextlib.nullcontext() as bar:
+    with _bar() as bar:
         if bar:
             task = bar.add_task(title, total=total)
         yield advance
     say(f"{title}: {done:,} in {time.monotonic() - start:.1f} s")
 
 
-def _bar() -> Progress:
+@contextlib.contextmanager
+def _bar() -> Iterator[Progress | None]:
+    """None in a log, or while another bar is shown."""
+    if not (sys.stderr.isatty() and _ONE_BAR.acquire(blocking=False)):
+        yield None
+        return
     label = TextColumn("{task.description}", markup=False)
     parts = label, BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
-    return Progress(*parts, console=Console(stderr=True), transient=True)
+    try:
+        with Progress(*parts, console=Console(stderr=True), transient=True) as bar:
+            yield bar
+    finally:
+        _ONE_BAR.release()

@@ -2,7 +2,7 @@
 
 import contextlib
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from research.base.paths import atomic_write, cache_folder
 from research.base.progress import say
 
 MAX_BYTES = 16 * 2**30
+_DAMAGE = (OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile)
 
 Arrays = dict[str, Any]
 
@@ -21,12 +22,11 @@ def cached(
     key: str, compute: Callable[[], Arrays], worth_keeping: Callable[[Arrays], bool]
 ) -> Arrays:
     """`compute()`, or what it gave before. The key must cover all that it depends on."""
-    name = xxhash.xxh3_128_hexdigest(key.encode(errors="surrogatepass"))
-    path = cache_folder() / "images" / f"{name}.npz"
+    path = cache_folder() / "images" / f"{_name(key)}.npz"
     try:
         with path.open("rb") as file, np.load(file) as entry:
             arrays = dict(entry)  # The archive's checksums catch a damaged entry.
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile):
+    except _DAMAGE:
         arrays = compute()
         if worth_keeping(arrays):
             _keep(path, arrays)
@@ -36,6 +36,27 @@ def cached(
     return arrays
 
 
+def recall(key: str, digests: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Places in `digests`, which are sorted and distinct, and the features remembered for them."""
+    for path in (cache_folder() / "features").glob(f"{_name(key)}-*.npz"):
+        with contextlib.suppress(*_DAMAGE), path.open("rb") as file, np.load(file) as entry:
+            own = entry["digests"]
+            places = np.searchsorted(digests, own).clip(max=len(digests) - 1)
+            if (wanted := digests[places] == own).any():
+                yield places[wanted], entry["features"][wanted]
+                path.touch()
+
+
+def remember(key: str, digests: np.ndarray, features: np.ndarray) -> None:
+    """The key must cover all that the features depend on, besides the examples."""
+    name = f"{_name(key)}-{xxhash.xxh3_128_hexdigest(digests.tobytes())}.npz"
+    _keep(cache_folder() / "features" / name, {"digests": digests, "features": features})
+
+
+def _name(key: str) -> str:
+    return xxhash.xxh3_128_hexdigest(key.encode(errors="surrogatepass"))
+
+
 def _keep(path: Path, arrays: Arrays) -> None:
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)  # The images may be private.
@@ -43,7 +64,7 @@ def _keep(path: Path, arrays: Arrays) -> None:
             np.savez(file, **arrays)
         _drop_least_used(path.parent)
     except OSError as error:
-        say(f"Could not cache the images in {path.parent}: {error.strerror}.")
+        say(f"Could not write to the cache in {path.parent}: {error.strerror}.")
 
 
 def _drop_least_used(folder: Path) -> None:

@@ -19,14 +19,24 @@ class DataConfig(Section):
         least=1,
         below=4097,
     )
+    crop_fraction: float | None = option(
+        None,
+        "The share of the resized side that the centre crop keeps. Unset, all or a checkpoint's.",
+        least=0.1,
+        most=1,
+    )
+    shots: int | None = option(None, "Train on this many examples of each class.", least=1)
     train_limit: int | None = option(None, "Train on a stratified subset of this size.", least=1)
+    validation_limit: int | None = option(
+        None, "Limit the source's validation split, or the one that hold_out cuts.", least=1
+    )
     test_limit: int | None = option(None, "Test on a stratified subset of this size.", least=1)
     seed: int = option(0, "Fixes splits, limits and folds.", least=0)
     validation_fraction: float = option(
         0.1, "The share cut for validation if the source has none.", above=0, below=1
     )
     hold_out: bool = option(
-        False, "Cut validation data before train_limit applies, and never fit any model on it."
+        False, "Cut validation data before limits apply, and never fit any model on it."
     )
     test_fraction: float = option(
         0.2, "The share cut for the test if the source has none.", above=0, below=1
@@ -52,5 +62,7 @@ class DataConfig(Section):
         """Spells the source so that it means the same from any working directory."""
         if not self.source:
             raise UserError("data.source is empty. Give a path, `sample` or `tfds:NAME`.")
+        if self.shots and self.train_limit:
+            raise UserError("data.shots and data.train_limit are both set. Keep one.")
         if self.source != "sample" and not self.source.startswith("tfds:"):
             self.source = os.path.abspath(os.path.expanduser(self.source))

@@ -1,7 +1,7 @@
 """A source as an experiment sees it: labelled splits, with one class map."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -14,7 +14,8 @@ from research.data.config import DataConfig
 from research.data.decoding import Decoded, decode_all
 from research.data.listing import TEST, TRAIN, VALIDATION, Listing
 from research.data.sources import read_source
-from research.data.stores import MemoryStore, Originals, Store, rows_at_once
+from research.data.stores import FeatureStore, Originals, Store, StreamedStore, rows_at_once
+from research.data.view import View
 
 # Each use of data.seed draws from its own stream.
 _TEST_CUT, _VALIDATION_CUT, _FOLDS, _LIMITS = range(4)
@@ -45,6 +46,16 @@ class Split:
     def batches(self, size: int) -> Iterator[np.ndarray]:
         return self.store.batches(self.rows, size)
 
+    @property
+    def images(self) -> Self:
+        """The same examples as pictures, if these are a model's features of them."""
+        store = self.store
+        return (
+            dataclasses.replace(self, store=store.images)
+            if isinstance(store, FeatureStore)
+            else self
+        )
+
     def spread(self, most: int) -> Self:
         """At most this many examples, evenly spaced."""
         return self.take(np.linspace(0, len(self) - 1, min(most, len(self))).round().astype(int))
@@ -73,7 +84,36 @@ class Dataset:
     validation: Split | None  # The source's own.
     test: Split
     class_names: tuple[str, ...]  # Empty for regression.
-    resized_from: Originals | None  # By the store's rows. None if it holds every image whole.
+    originals: Originals | None  # By the store's rows. None for feature vectors.
+
+    @property
+    def resized_from(self) -> Originals | None:
+        """None if the store holds every image whole."""
+        own, size = self.originals, self.train.images.store.shape[:2]
+        return own if own and (own.framing or np.any(own.sizes != size)) else None
+
+    @property
+    def splits(self) -> dict[str, Split]:
+        parts = {TRAIN: self.train, VALIDATION: self.validation, TEST: self.test}
+        return {name: split for name, split in parts.items() if split is not None}
+
+    @property
+    def view(self) -> View:
+        store = self.train.images.store
+        framing = self.originals.framing if self.originals else None
+        return View(tuple(store.shape), str(store.dtype), framing)
+
+    def as_features(self, width: int, features_of: Callable[[Split], np.ndarray]) -> Self:
+        """The same splits, with a vector in the place of each image."""
+        columns = (
+            np.concatenate([getattr(split, field.name) for split in self.splits.values()])
+            for field in dataclasses.fields(Split)[1:]
+        )
+        store = feature_store(Split(self.train.store, *columns), width, features_of)
+        parts = {
+            name: dataclasses.replace(split, store=store) for name, split in self.splits.items()
+        }
+        return dataclasses.replace(self, **parts)  # type: ignore[arg-type]
 
     def hold_out(self) -> tuple[Split, Split]:
         """What to fit on and what to validate on: the source's own split, or else a cut."""
@@ -107,27 +147,32 @@ class Dataset:
     def batch_limit(self) -> int:
         """The most examples to load at once: all of them, unless they are streamed."""
         store = self.train.store
-        if isinstance(store, MemoryStore):
-            return len(store.array)
-        return rows_at_once(store.shape, self.config.memory_gb)
+        if isinstance(store, StreamedStore):
+            return rows_at_once(store.shape, self.config.memory_gb)
+        return sum(map(len, self.splits.values()))
 
     def describe(self) -> dict[str, Any]:
         """What a run folder records about its data."""
-        parts = {TRAIN: self.train, VALIDATION: self.validation, TEST: self.test}
-        present = {name: split for name, split in parts.items() if split is not None}
-        shape = list(self.train.store.shape)
-        resize = "bicubic by the shorter side, then a centre crop" if len(shape) == 3 else None
+        present, store = self.splits, self.train.store
+        features = {"features": store.shape[0]} if isinstance(store, FeatureStore) else {}
         return {
             "class_names": list(self.class_names),
-            "preprocessing": {
-                "shape": shape,
-                "dtype": str(self.train.store.dtype),
-                "resize": resize,
-            },
+            "preprocessing": self.view.describe() | features,
             "counts": {name: len(split) for name, split in present.items()},
             "content": _content(list(present.values())),
             "fingerprint": {name: split.fingerprint() for name, split in present.items()},
         }
+
+
+def feature_store(
+    examples: Split, width: int, features_of: Callable[[Split], np.ndarray]
+) -> FeatureStore:
+    by_row = examples.take(np.argsort(examples.rows))
+
+    def find(rows: np.ndarray) -> np.ndarray:
+        return features_of(by_row.take(np.searchsorted(by_row.rows, rows)))
+
+    return FeatureStore(examples.store, examples.rows, width, find)
 
 
 def _content(splits: list[Split]) -> str:
@@ -152,7 +197,8 @@ def apply_limits(examples: Listing, config: DataConfig) -> Listing:
     return examples.take(within_limits(examples.splits, labels.number_classes(examples)[1], config))
 
 
-def load_dataset(config: DataConfig) -> Dataset:
+def load_dataset(config: DataConfig, view: View | None = None) -> Dataset:
+    """With a `view`, the examples are as a trained model takes them."""
     examples = list_examples(config)
     if problem := labels.untrained_classes(examples):
         raise UserError(problem)
@@ -162,10 +208,12 @@ def load_dataset(config: DataConfig) -> Dataset:
 
     # A cut must see every example to find the duplicates. Without one, decode only what is used.
     sets_aside = config.hold_out and VALIDATION not in examples.splits
+    if config.validation_limit and not sets_aside and VALIDATION not in examples.splits:
+        raise UserError("With no validation split, data.validation_limit needs data.hold_out=true.")
     if not (cuts := sets_aside or TEST not in examples.splits):
         kept = within_limits(examples.splits, targets, config)
         examples, targets = examples.take(kept), targets[kept]
-    decoded = decode_all(examples, config)
+    decoded = decode_all(examples, config, view)
     decoded.check(examples, config.source)
 
     everything, where = Split.of(examples, decoded, targets), examples.splits.copy()
@@ -193,7 +241,7 @@ def load_dataset(config: DataConfig) -> Dataset:
     if {o.mode[0] for o in decoded.originals} == {"I"} and next(train.batches(256)).max() < 32:
         say("These 16-bit images are nearly black at 8 bits. Stretch them, or give them as .npz.")
     own_validation = validation if len(validation) else None
-    return Dataset(config, train, own_validation, test, class_names, decoded.resized_from)
+    return Dataset(config, train, own_validation, test, class_names, decoded.whole)
 
 
 def _warn_of_leaks(train: Split, others: dict[str, Split]) -> None:
@@ -215,9 +263,25 @@ def _cut(pool: Split, name: str, fraction: float, seed: tuple[int, int]) -> np.n
     return held_out
 
 
+def _shots(targets: np.ndarray, count: int, seed: int) -> np.ndarray:
+    if targets.dtype.kind == "f":
+        raise UserError("data.shots needs classes, and these are numbers. Use data.train_limit.")
+    if (fewest := np.unique_counts(targets).counts.min()) < count:
+        raise UserError(f"data.shots={count} is more than the smallest class has: {fewest:,}.")
+    return splits.first_of_each(targets, count, (seed, _LIMITS))
+
+
 def within_limits(where: np.ndarray, targets: np.ndarray, config: DataConfig) -> np.ndarray:
     kept = np.ones(len(where), bool)
-    for name, limit in ((TRAIN, config.train_limit), (TEST, config.test_limit)):
+    limits = {
+        TRAIN: config.train_limit,
+        VALIDATION: config.validation_limit,
+        TEST: config.test_limit,
+    }
+    if config.shots and len(rows := np.flatnonzero(where == TRAIN)):
+        kept[rows] = False
+        kept[rows[_shots(targets[rows], config.shots, config.seed)]] = True
+    for name, limit in limits.items():
         rows = np.flatnonzero(where == name)
         if limit is None or limit >= len(rows):
             continue

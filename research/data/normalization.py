@@ -45,7 +45,11 @@ class Normalization:
 
     @classmethod
     def from_record(cls, saved: dict[str, Any]) -> Self:
-        return cls(tuple(saved["mean"]), tuple(saved["std"]), saved["dtype"] == "uint8")
+        eight_bit = saved["dtype"] == "uint8" and "features" not in saved
+        return cls(tuple(saved["mean"]), tuple(saved["std"]), eight_bit)
+
+    def describe(self) -> dict[str, Any]:
+        return {"mean": self.mean, "std": self.std}
 
     def stage(self, inputs: np.ndarray) -> np.ndarray:
         """The host's part."""

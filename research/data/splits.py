@@ -39,6 +39,11 @@ def subset(labels: np.ndarray, count: int, seed: Sequence[int]) -> np.ndarray:
     return np.sort(np.lexsort((classes, turn))[:count])
 
 
+def first_of_each(labels: np.ndarray, count: int, seed: Sequence[int]) -> np.ndarray:
+    """The sorted positions of up to `count` examples of each class. Smaller sets nest in larger."""
+    return np.flatnonzero(_shuffled_ranks(labels, seed) < count)
+
+
 def partition(
     labels: np.ndarray, units: np.ndarray, shares: Sequence[float], seed: Sequence[int]
 ) -> np.ndarray:

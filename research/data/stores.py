@@ -3,14 +3,15 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from typing import Protocol
 
 import numpy as np
 
 from research.base.errors import UserError
 from research.base.parallel import core_count, share_freed_memory
-from research.data.images import Box, Shape, UnreadableError, conform, decode
+from research.data.images import Box, Framing, Shape, UnreadableError, conform, decode
 from research.data.listing import EncodedImages
 
 
@@ -66,13 +67,14 @@ class Originals:
     numbers: np.ndarray
     names: np.ndarray
     sizes: np.ndarray  # Each row's height and width.
+    framing: Framing | None = None
 
     def read(self, row: int, shape: Shape, box: Box | None = None) -> np.ndarray:
         image = self.images[self.numbers[row]]
         if isinstance(image, np.ndarray):
-            return conform(image, shape, box)
+            return conform(image, shape, box or self.framing)
         try:
-            return decode(image, shape, box)[0]
+            return decode(image, shape, box or self.framing)[0]
         except UnreadableError as error:
             raise UserError(f"{self.names[row]} can no longer be read: {error}.") from None
 
@@ -99,3 +101,26 @@ class StreamedStore:
         stream = (image for images in decoded.to_iter_dataset(options) for image in images)
         for start in range(0, len(rows), size):
             yield np.fromiter(stream, (self.dtype, self.shape), min(size, len(rows) - start))
+
+
+class FeatureStore:
+    """A model's features of the rows of `images`, found when they are first asked for."""
+
+    dtype = np.dtype(np.float32)
+
+    def __init__(
+        self, images: Store, rows: np.ndarray, width: int, find: Callable[[np.ndarray], np.ndarray]
+    ) -> None:
+        """Only these `rows` will be asked for. `find` gives the features of some of them."""
+        self.images, self.shape, self._rows, self._find = images, (width,), np.sort(rows), find
+        self._held = MemoryStore(np.zeros((len(rows), width), self.dtype))
+        self._found, self._lock = np.zeros(len(rows), bool), threading.Lock()
+        self.nbytes = self._held.nbytes + images.nbytes
+
+    def batches(self, rows: np.ndarray, size: int) -> Iterator[np.ndarray]:
+        places = np.searchsorted(self._rows, rows)
+        with self._lock:
+            if len(missing := np.unique(places[~self._found[places]])):
+                self._held.array[missing] = self._find(self._rows[missing])
+                self._found[missing] = True
+        return self._held.batches(places, size)

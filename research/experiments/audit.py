@@ -14,7 +14,8 @@ from research.data.decoding import Decoded, decode_all
 from research.data.listing import SPLITS, Listing
 from research.experiments import findings
 from research.experiments.configs import Audit
-from research.knn.index import Index
+from research.knn.distances import Metric
+from research.knn.index import Index, Neighbors
 from research.knn.selection import without_self
 from research.knn.votes import TEMPERATURE, elect
 from research.reports.audit import write_report
@@ -37,6 +38,12 @@ class Finding(NamedTuple):
 
 def run(config: Audit, destination: Destination) -> RunFolder:
     destination.check()
+    config.resolve()
+    borrowed = None
+    if config.features:
+        from research.experiments.backbones import Borrowed  # Slow to import.
+
+        borrowed = Borrowed(config.features, config.data, config.features_precision)
     examples = apply_limits(list_examples(config.data), config.data)
     class_names, targets = labels.number_classes(examples)
     decoded = decode_all(examples, config.data)
@@ -46,13 +53,19 @@ def run(config: Audit, destination: Destination) -> RunFolder:
         "preprocessing": {"shape": list(decoded.store.shape)},
         "fingerprint": {s: everything.take(examples.splits == s).fingerprint() for s in SPLITS},
     }
-    record = make_record("audit", config, data, _CODE)
+    record = make_record("audit", config, data, _CODE, borrowed=borrowed.code if borrowed else {})
     # Mending the data and auditing again is the normal thing to do, so that starts a new folder.
     with dataclasses.replace(destination, make_way=True).claim(record) as folder:
         if folder.finished:
             return folder
         readable = np.setdiff1d(everything.rows, list(decoded.faults))
-        by_neighbors, agreement = _by_neighbors(everything.take(readable), examples, class_names)
+        features = None
+        if borrowed and borrowed.extractor and class_names:
+            viewed = decode_all(examples, config.data, borrowed.model.view)
+            features = borrowed.extractor.of(Split.of(examples, viewed, targets).take(readable))
+        by_neighbors, agreement = _by_neighbors(
+            everything.take(readable), examples, class_names, features
+        )
         found = [
             *(Finding("unreadable", [row], why) for row, why in decoded.faults.items()),
             *_exact_copies(examples, decoded, readable),
@@ -115,17 +128,18 @@ def _divided_groups(examples: Listing) -> Iterator[Finding]:
 
 
 def _by_neighbors(
-    readable: Split, examples: Listing, class_names: Sequence[str]
+    readable: Split, examples: Listing, class_names: Sequence[str], features: np.ndarray | None
 ) -> tuple[list[Finding], float | None]:
-    """Near-duplicates and doubtful labels, and how often neighbours agree with a label."""
+    """Near-duplicates and doubtful labels, and how often neighbours agree with a label.
+
+    Labels are judged by `features`, if there are any. Copies are always found by their pixels.
+    """
     _, firsts, twin = np.unique(readable.digests, return_index=True, return_inverse=True)
     distinct = readable.take(np.sort(firsts))
     if len(distinct) < 3:
         return [], None
     vectors = _small_copies(distinct)
-    with progress("Comparing examples", len(distinct)) as advance:
-        depth = min(findings.NEIGHBORS + 1, len(distinct))
-        found = without_self(Index(vectors, "l2", reuse=False).search(vectors, depth, advance))
+    found = _neighbors(vectors, "l2")
 
     contrasts = np.zeros(len(distinct))
     if vectors.ndim == 4:
@@ -137,16 +151,24 @@ def _by_neighbors(
     if not class_names:
         return result, None
 
+    if features is not None:
+        found = _neighbors(features[np.sort(firsts)], "cosine")
     voters = distinct.labels[found.indices]
     votes, shares = elect(found.distances, voters, len(class_names), "majority", TEMPERATURE)
     place = np.argsort(np.argsort(firsts))[twin]  # Each example's copy among the distinct ones.
     for row in findings.doubtful_labels(readable.labels, votes[place], shares[place]):
         own = int(place[row])
-        agreeing = round(shares[own] * (depth - 1))
-        detail = f"{agreeing} of {depth - 1} neighbours are {class_names[int(votes[own])]}"
+        agreeing = round(shares[own] * voters.shape[1])
+        detail = f"{agreeing} of {voters.shape[1]} neighbours are {class_names[int(votes[own])]}"
         beside = distinct.rows[found.indices[own, :3]].tolist()
         result.append(Finding("label", [readable.rows[row]], detail, beside))
     return result, float(np.mean(votes[place] == readable.labels))
+
+
+def _neighbors(vectors: np.ndarray, metric: Metric) -> Neighbors:
+    with progress("Comparing examples", len(vectors)) as advance:
+        depth = min(findings.NEIGHBORS + 1, len(vectors))
+        return without_self(Index(vectors, metric, reuse=False).search(vectors, depth, advance))
 
 
 def _small_copies(split: Split) -> np.ndarray:

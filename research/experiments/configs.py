@@ -1,21 +1,41 @@
 """The top-level configs, apart from the experiments so that `--help` and typos answer quickly."""
 
 import dataclasses
+from typing import Literal
 
-from research.base.config import Section, option
+from research.base.config import Section, option, resolve_path
+from research.base.errors import UserError
 from research.data.config import DataConfig
 from research.knn.config import KNNConfig
 from research.training.config import TrainConfig
 
 
 @dataclasses.dataclass
-class Experiment(Section):
+class Inputs(Section):
+    """Data, and the model that it may be seen through."""
+
+    data: DataConfig = dataclasses.field(default_factory=DataConfig)
+    features: str | None = option(
+        None,
+        "Use this model's features for pixels: a Hugging Face name, a folder, a run or a file.",
+    )
+    features_precision: Literal["float32", "bfloat16"] = option(
+        "float32", "Of that model's products. bfloat16 is faster on hardware that has it."
+    )
+
+    def resolve(self) -> None:
+        """Spells paths so that they mean the same from any working directory."""
+        self.data.resolve()
+        self.features = resolve_path(self.features)
+
+
+@dataclasses.dataclass
+class Experiment(Inputs):
     """What every experiment has."""
 
     seed: int = option(
         0, "Drives initialisation, order and augmentation. k-NN has none.", least=0, below=2**32
     )
-    data: DataConfig = dataclasses.field(default_factory=DataConfig)
 
 
 @dataclasses.dataclass
@@ -25,12 +45,29 @@ class KNNExperiment(KNNConfig, Experiment):
 
 @dataclasses.dataclass
 class TrainExperiment(TrainConfig, Experiment):
-    pass
+    def resolve(self) -> None:
+        super().resolve()
+        self.pretrained = resolve_path(self.pretrained)
+
+    def check(self) -> None:
+        if self.features and self.pretrained:
+            raise UserError("features and pretrained are both set. Keep one.")
+        if self.features and self.model.module is None and self.model.name not in ("linear", "mlp"):
+            raise UserError(
+                f"{self.model.name} takes images, not features. To start it from trained weights, "
+                "set pretrained instead."
+            )
+        if self.features and (keys := [key for key in self.augment.in_use if key != "mixup"]):
+            raise UserError(
+                f"Features are found once, without augment.{keys[0]}. Turn it off, or use "
+                "pretrained with freeze=true."
+            )
+        super().check()
 
 
 AnyExperiment = KNNExperiment | TrainExperiment
 
 
 @dataclasses.dataclass
-class Audit(Section):
-    data: DataConfig = dataclasses.field(default_factory=DataConfig)
+class Audit(Inputs):
+    pass

@@ -54,13 +54,13 @@ class Crew:
                 or untested
                 or not lessons.is_measured(self.study.lesson, task.folder)
             ):
-                by_data[Datasets.key(task.member.config.data)].append(task)
+                by_data[Datasets.key(task.member.config)].append(task)
         if not by_data:
             return
         title = "Testing" if test and all(task.is_fitted for task in tasks) else "Runs"
         with interrupts.held_back(), progress(title, sum(map(len, by_data.values()))) as advance:
             for group in by_data.values():
-                self._work_on(self.datasets.get(group[0].member.config.data), group, test, advance)
+                self._work_on(self.datasets.get(group[0].member.config), group, test, advance)
 
     def _work_on(
         self, shared: Shared, tasks: list[Task], test: bool, advance: Callable[[int], None]

@@ -7,7 +7,7 @@ import numpy as np
 from research.experiments.setup import Setup
 from research.models.backbone import Transformer
 from research.models.calling import Tree, weights_of
-from research.models.rollout import attention_maps, has_class_token
+from research.models.rollout import attention_maps, reads_class_token
 from research.reports.pictures import thumbnails
 from research.training.metrics import calibration
 from research.training.network import Network
@@ -40,7 +40,7 @@ def exhibits(
     shape, model = test.store.shape, setup.model
     if setup.config.model.is_linear and len(shape) == 3:
         saved["templates"] = params["head"]["kernel"].T[:_TEMPLATES].reshape(-1, *shape)
-    if isinstance(model, Transformer) and has_class_token(variables):
+    if isinstance(model, Transformer) and reads_class_token(model, variables):
         rows = np.random.default_rng(setup.data.config.seed).permutation(len(test))[:_ATTENDED]
         shown["attended"] = rows
         saved["attention"] = network.map(attention_maps, variables, [test.take(rows).load()])
@@ -50,5 +50,5 @@ def exhibits(
         )
     for name, rows in shown.items():
         saved[name], saved[f"{name}_names"] = rows, test.names[rows].astype(str)
-        saved[f"{name}_images"] = thumbnails(test.take(rows).batches(1))
+        saved[f"{name}_images"] = thumbnails(test.take(rows).images.batches(1))
     return saved

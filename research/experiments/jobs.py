@@ -4,9 +4,8 @@ from collections.abc import Hashable
 from typing import Any, Protocol
 
 from research.base.progress import say
-from research.data.dataset import load_dataset
 from research.experiments.configs import AnyExperiment, KNNExperiment
-from research.experiments.shared import Shared
+from research.experiments.shared import Datasets, Shared
 from research.reports.runs import write_report
 from research.runs.claim import Destination
 from research.runs.folder import RunFolder
@@ -46,14 +45,14 @@ def prepare(
 
 
 def dry_run(config: AnyExperiment) -> str:
-    return prepare(config, Shared(load_dataset(config.data)), {}).describe()
+    return prepare(config, Datasets().get(config), {}).describe()
 
 
 def run(
     config: AnyExperiment, destination: Destination, sources: Sources | None = None
 ) -> RunFolder:
     destination.check()
-    job = prepare(config, Shared(load_dataset(config.data)), sources or {})
+    job = prepare(config, Datasets().get(config), sources or {})
     with destination.claim(job.record) as folder:
         if folder.complete:
             say(f"{folder.path} is already finished. Add --fresh to run it again.")

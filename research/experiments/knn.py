@@ -48,7 +48,9 @@ class KNNJob:
         chooses = in_study or config.candidates > 1 or config.validation != "auto"
         self._validation = _plan_validation(config, shared) if chooses else None
         queries = [queries for _, queries in self._validation.rounds] if self._validation else []
-        self.record = make_record("knn", config, shared.describe(*queries), _CODE)
+        self.record = make_record(
+            "knn", config, shared.describe(*queries), _CODE, borrowed=shared.borrowed_code
+        )
 
     def describe(self) -> str:
         method = f", by validation={self._validation.method}" if self._validation else ""
@@ -98,10 +100,10 @@ class KNNJob:
             return folder
 
         first = self._shared.once("rows", write_rows)
-        if first != folder and not folder.link_array("rows", first):
+        if first != folder and not folder.link("rows.npy", first):
             write_rows()
         folder.write_array("labels", len(train), [train.labels])
-        folder.write_array("seen", len(seen := data.seen()), [seen])
+        self._shared.keep_inputs(folder)
 
 
 def _plan_validation(config: KNNExperiment, shared: Shared) -> Validation:
@@ -176,9 +178,9 @@ def _exhibits(data: Dataset, found: Neighbors, predictions: np.ndarray) -> dict[
         "predictions": predictions,
         "shown": shown,
         "names": queries.names.astype(str),
-        "images": thumbnails(queries.batches(1)),
+        "images": thumbnails(queries.images.batches(1)),
         "neighbor_distances": found.distances[shown, :_SHOWN],
         "neighbor_labels": neighbors.labels,
         "neighbor_names": neighbors.names.astype(str),
-        "neighbor_images": thumbnails(neighbors.batches(1)),
+        "neighbor_images": thumbnails(neighbors.images.batches(1)),
     }

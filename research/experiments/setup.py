@@ -9,17 +9,19 @@ import flax.linen as nn
 import jax
 import numpy as np
 
-from research.base.config import as_flag_text, settings
+from research.base.config import as_dict, as_flag_text, keys_of, settings
 from research.base.errors import UserError
 from research.data.dataset import Dataset, Split
 from research.data.feeds import Feed, make_feed, streams
 from research.data.normalization import Normalization
 from research.data.order import Order, initial_key
-from research.data.stores import MemoryStore
+from research.data.stores import StreamedStore
 from research.experiments.configs import TrainExperiment
 from research.experiments.shared import Shared
-from research.models.calling import Tree, mode
+from research.models.calling import Tree, depths_below_head, mode
+from research.models.config import PRETRAINED, ModelConfig, Tuning
 from research.models.shapes import Outline, outline
+from research.pretrained.model import Head, Pretrained
 from research.training import objective as objectives
 from research.training import plan
 from research.training.convex import Convex
@@ -46,6 +48,34 @@ def _structure(config: TrainExperiment, sections: tuple[str, ...] = ("",)) -> Ha
     )
 
 
+def _starting_point(model: ModelConfig, loaded: Pretrained, head: Head) -> Pretrained:
+    """A model that the config names must be the checkpoint's, or its name would be untrue."""
+    own = loaded.architecture
+    if model.module or own.module:
+        if not (model.module and own.module):
+            raise UserError(
+                f"{loaded.name} and this config must have the same model.module, or none."
+            )
+        return loaded.with_module(model).with_head(head)
+    if model.name != PRETRAINED:
+        ours, theirs = model.build(1), own.build(1)
+        differing = [
+            f"its model.{key} is {as_flag_text(getattr(own, key))}"
+            for key in as_dict(own).keys() - {"name", *keys_of(Tuning)} - {"initializer"}
+            if getattr(model, key, None) != getattr(own, key)
+        ]
+        if type(ours) is not type(theirs) or differing:
+            reason = (
+                min(differing) if type(ours) is type(theirs) else f"it is a {type(theirs).__name__}"
+            )
+            raise UserError(
+                f"{loaded.name} is not this {model.name}: {reason}. Set model.name=pretrained to "
+                "take the checkpoint's model."
+            )
+    tuning = {key: getattr(model, key) for key in keys_of(Tuning) if hasattr(model, key)}
+    return loaded.with_options(tuning).with_head(head)
+
+
 @dataclasses.dataclass(frozen=True)
 class Setup:
     """A model, ready to be fitted on `train`."""
@@ -58,13 +88,14 @@ class Setup:
     objective: Classification | Regression
     normalization: Normalization
     plan: plan.Plan
+    start: Pretrained | None = None
 
     @classmethod
     def of(cls, config: TrainExperiment, shared: Shared, train: Split) -> Self:
         data = shared.data
         store, classes = train.store, len(data.class_names)
         config.augment.check(store.shape, store.dtype)
-        if config.optimizer.name == "lbfgs" and not isinstance(store, MemoryStore):
+        if config.optimizer.name == "lbfgs" and isinstance(store, StreamedStore):
             raise UserError(
                 "lbfgs needs the images in memory. Raise data.memory_gb, lower data.image_size, "
                 "or set optimizer.name=adamw."
@@ -73,19 +104,32 @@ class Setup:
         objective = objectives.for_training(config, data.class_names, train.labels)
         # A linear model of two classes is the textbook's: one weight vector and a sigmoid.
         sigmoid = classes == 2 and config.model.is_linear and config.loss_function is None
-        model = config.model.build(1 if sigmoid else classes or 1)
+        outputs, start = 1 if sigmoid else classes or 1, None
+        if config.pretrained and shared.borrowed:
+            head = Head(outputs, data.class_names, config.loss)
+            start = shared.once(
+                ("pretrained", _structure(config, _MODEL), config.loss),
+                functools.partial(_starting_point, config.model, shared.borrowed.model, head),
+            )
+        model = start.model if start else config.model.build(outputs)
         shapes = shared.once(
             ("outline", _structure(config, _MODEL)), lambda: outline(model, store.shape)
         )
         if not shapes.parameters:
             raise UserError("The model has no parameters to train.")
+        if config.freeze and "head" not in shapes.variables["params"]:
+            raise UserError("freeze trains the layer named `head`, and this model has none.")
         objectives.check_outputs(objective, shapes.output)
-        normalization = shared.once(
-            ("normalization", id(train), config.normalize),
-            lambda: Normalization.fit(train, config.normalize),
+        normalization = (
+            start.normalization
+            if start
+            else shared.once(
+                ("normalization", id(train), config.normalize),
+                lambda: Normalization.fit(train, config.normalize),
+            )
         )
         chosen = plan.make_plan(config, shapes)
-        return cls(config, shared, train, model, shapes, objective, normalization, chosen)
+        return cls(config, shared, train, model, shapes, objective, normalization, chosen, start)
 
     @property
     def data(self) -> Dataset:
@@ -101,6 +145,8 @@ class Setup:
         return streams(self.train, self.data.resized_from, self.config.augment)
 
     def initial_variables(self) -> Tree:
+        if self.start:
+            return self.start.variables
         start = self.shared.once(
             ("variables", _structure(self.config, _MODEL), self._initializer),
             lambda: jax.jit(functools.partial(self.model.init, **mode(self.model, False))),
@@ -124,10 +170,20 @@ class Setup:
         feed = (
             new_feed() if self.streams else once(("feed", id(self.train), normalization), new_feed)
         )
+        depths = depths_below_head(layer.name.partition("/")[0] for layer in self.outline.layers)
         step = Step(
-            config, self.model, shape, normalization, objective, self.plan, feed.streams, feed.crops
+            config,
+            self.model,
+            shape,
+            normalization,
+            objective,
+            self.plan,
+            feed.streams,
+            feed.crops,
+            depths,
         )
         start = once(("start", self.program_key, self._initializer), lambda: compile_start(step))
+        start = functools.partial(start, given=self.start and self.start.variables)
         programs = once(("programs", self.program_key), lambda: Programs(step))
         return Descent(
             step, start, programs, feed, Order(len(self.train), config.batch_size, config.seed)
@@ -146,14 +202,14 @@ class Setup:
     def describe(self, validation: Split) -> dict[str, Any]:
         """What a run folder records about its data and model."""
         described, shapes = self.shared.describe(validation), self.outline
-        described["preprocessing"] = described["preprocessing"] | {
-            "mean": self.normalization.mean,
-            "std": self.normalization.std,
-        }
+        described["preprocessing"] = described["preprocessing"] | self.normalization.describe()
         if isinstance(self.objective, Regression):
             described["targets"] = {"mean": self.objective.mean, "std": self.objective.unit}
         return described | {
             "model": {
+                "architecture": as_dict(
+                    self.start.architecture if self.start else self.config.model
+                ),
                 "outputs": shapes.output[0],
                 "parameters": shapes.parameters,
                 "flops": shapes.flops,

@@ -3,12 +3,18 @@
 import collections
 import json
 import threading
-from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from collections.abc import Callable, Hashable, Mapping
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
 
 from research.base.config import as_dict
-from research.data.config import DataConfig
 from research.data.dataset import Dataset, Split, load_dataset
+from research.experiments.configs import Inputs
+from research.runs.folder import RunFolder
+
+if TYPE_CHECKING:
+    from research.experiments.backbones import Borrowed
 
 Made = TypeVar("Made")
 
@@ -16,8 +22,8 @@ Made = TypeVar("Made")
 class Shared:
     """A data set, and splits, device copies, compiled programs and searches made for it."""
 
-    def __init__(self, data: Dataset) -> None:
-        self.data = data
+    def __init__(self, data: Dataset, borrowed: "Borrowed | None" = None) -> None:
+        self.data, self.borrowed = data, borrowed
         self._made: dict[Hashable, Any] = {}
         self._locks: dict[Hashable, Any] = collections.defaultdict(threading.Lock)
 
@@ -29,6 +35,18 @@ class Shared:
 
     def hold_out(self) -> tuple[Split, Split]:
         return self.once("hold out", self.data.hold_out)
+
+    @property
+    def borrowed_code(self) -> Mapping[str, str]:
+        return self.borrowed.code if self.borrowed else {}
+
+    def keep_inputs(self, folder: RunFolder) -> None:
+        """What a fitted run needs in order to read new data, and to know old."""
+        seen = self.data.seen()
+        if self.borrowed:
+            seen = np.concatenate([seen, self.borrowed.model.seen])
+            self.borrowed.keep_in(folder)
+        folder.write_array("seen", len(seen), [seen])
 
     def describe(self, *validated: Split) -> dict[str, Any]:
         """What a run folder records about its data, given the examples that validate it."""
@@ -46,17 +64,38 @@ class Datasets:
 
     def __init__(self) -> None:
         self._loaded: dict[str, Shared] = {}
+        self._borrowed: dict[Hashable, Borrowed] = {}
 
     @staticmethod
-    def key(config: DataConfig) -> str:
+    def key(config: Inputs) -> str:
         config.resolve()
-        return json.dumps(as_dict(config))
+        return json.dumps([_model_of(config), as_dict(config.data)])
 
-    def get(self, config: DataConfig) -> Shared:
+    def get(self, config: Inputs) -> Shared:
         if (key := self.key(config)) not in self._loaded:
             # A device holds a copy of each, and the next is likely to be as large as the last.
             held = [shared.data.train.store.nbytes for shared in self._loaded.values()]
-            if 2 * sum(held + held[-1:]) > config.memory_gb * 1e9:
+            if 2 * sum(held + held[-1:]) > config.data.memory_gb * 1e9:
                 self._loaded.clear()
-            self._loaded[key] = Shared(load_dataset(config))
+            self._loaded[key] = self._load(config)
         return self._loaded[key]
+
+    def _load(self, config: Inputs) -> Shared:
+        name, precision = _model_of(config)
+        if not name:
+            return Shared(load_dataset(config.data))
+        from research.experiments.backbones import Borrowed  # Slow to import.
+
+        if (
+            key := (name, precision, config.data.image_size, config.data.crop_fraction)
+        ) not in self._borrowed:
+            self._borrowed[key] = Borrowed(name, config.data, precision)
+        borrowed = self._borrowed[key]
+        return Shared(borrowed.applied_to(load_dataset(config.data, borrowed.model.view)), borrowed)
+
+
+def _model_of(config: Inputs) -> tuple[str, str]:
+    """The model whose view the data takes, and its precision if it gives features."""
+    if config.features:
+        return config.features, config.features_precision
+    return getattr(config, "pretrained", None) or "", ""

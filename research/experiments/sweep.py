@@ -1,8 +1,9 @@
 """Running a study: check every member, fit what is missing, test the winner, and report."""
 
 import collections
+import contextlib
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -51,7 +52,7 @@ def run(request: Request, destination: Destination) -> tuple[RunFolder, Comparis
     destination.check()
     study, datasets = request.study, Datasets()
     checked = _check(request, datasets)
-    study.base.data.resolve()
+    study.base.resolve()
     folder = destination.join(
         make_record("study", study.base, {"class_names": [], "fingerprint": {}}, ())
     )
@@ -73,7 +74,7 @@ def run(request: Request, destination: Destination) -> tuple[RunFolder, Comparis
             crew.work([tasks[run.folder.path] for run in winner.runs], test=True)
         if study.lesson:
             first = request.members[0].config
-            folder.write_exhibits(lessons.load(study.lesson).exhibits(datasets.get(first.data)))
+            folder.write_exhibits(lessons.load(study.lesson).exhibits(datasets.get(first)))
         comparison = read_study(folder, any_code=destination.any_code)
         publish(comparison, folder)
     return folder, comparison
@@ -87,22 +88,29 @@ def _check(request: Request, datasets: Datasets) -> list[tuple[Record, Any]]:
     if study.baseline is not None:
         check_choice("baseline", study.baseline, list(dict.fromkeys(m.label for m in members)))
     found = {}
-    for number in sorted(range(len(members)), key=lambda n: Datasets.key(members[n].config.data)):
+    for number in sorted(range(len(members)), key=lambda n: Datasets.key(members[n].config)):
         member = members[number]
-        shared = datasets.get(member.config.data)
-        try:
-            with quietly():
-                if isinstance(member.config, TrainExperiment):
-                    member.config.check()
-                job = prepare(member.config, shared, request.sources, member.variant)
+        with _about(member):
+            if isinstance(member.config, TrainExperiment):
+                member.config.check()
+        shared = datasets.get(member.config)
+        with _about(member):
+            job = prepare(member.config, shared, request.sources, member.variant)
             _check_metric(study.metric, member, shared)
             if study.lesson:
-                lessons.load(study.lesson).check(member.config, shared.data)
-        except UserError as error:
-            raise UserError(f"{member.label}: {error}") from None
+                lessons.check(study.lesson, member.config, shared.data)
         found[number] = job.record, job.stack
     check_comparable([record for record, _ in found.values()], study.metric)
     return [found[number] for number in range(len(members))]
+
+
+@contextlib.contextmanager
+def _about(member: Member) -> Iterator[None]:
+    try:
+        with quietly():
+            yield
+    except UserError as error:
+        raise UserError(f"{member.label}: {error}") from None
 
 
 def _check_metric(metric: str | None, member: Member, shared: Shared) -> None:

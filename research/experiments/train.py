@@ -14,10 +14,10 @@ from research.experiments.exhibits import exhibits
 from research.experiments.setup import Setup
 from research.experiments.shared import Shared
 from research.inference.predictor import as_columns
-from research.inference.trained import read_weights, save_weights
 from research.models.calling import Tree
+from research.pretrained.probe import answer_probe
 from research.runs import own_code
-from research.runs.checkpoints import Checkpoints
+from research.runs.checkpoints import Checkpoints, read_best, write_best
 from research.runs.folder import RunFolder
 from research.runs.journal import Journal
 from research.runs.record import make_record
@@ -28,8 +28,9 @@ from research.training.metrics import Metrics
 from research.training.plan import stack_size
 
 _CODE = ("data", "models", "training", "experiments/train", "experiments/setup")
-# The training split's own score is taken on this many examples, or as many as validation has.
-_SCORED_FROM_TRAINING = 5000
+# The training split's own score is taken on this many examples, or as many as these multiply-adds
+# allow; but on no fewer than validation has.
+_SCORED_FROM_TRAINING, _FLOPS_TO_SCORE = 5000, 5e11
 
 
 class TrainJob:
@@ -47,7 +48,12 @@ class TrainJob:
             {} if self._alone else {"member": member}
         )
         self.record = make_record(
-            "train", config, described, _CODE, own_code.deciding(sources, config.own_code)
+            "train",
+            config,
+            described,
+            _CODE,
+            own_code.deciding(sources, config.own_code),
+            shared.borrowed_code,
         )
         size = (
             1
@@ -73,8 +79,9 @@ class TrainJob:
         except DivergedError as error:
             folder.write_divergence(error.step)
             raise
-        save_weights(folder, final.network(), outcome.variables, data.test.store.shape)
-        folder.write_array("seen", len(seen := data.seen()), [seen])
+        answer = answer_probe(final.model, outcome.variables, data.test.store.shape)
+        write_best(folder, outcome.variables, answer)
+        final.shared.keep_inputs(folder)
         folder.write_cost(
             {
                 "training_seconds": outcome.seconds,
@@ -85,7 +92,7 @@ class TrainJob:
         return result
 
     def test(self, folder: RunFolder, result: dict[str, Any]) -> Metrics:
-        setup, variables = self._final, read_weights(folder)["variables"]
+        setup, variables = self._final, read_best(folder)["variables"]
         names, test, network = setup.data.class_names, setup.data.test, setup.network()
         outputs = network.outputs(variables, test.batches(network.batch))
         predictions, probabilities = setup.objective.decide(outputs)
@@ -105,7 +112,8 @@ class TrainJob:
         outcome = yield from loop(
             first.learner(), checkpoints=Checkpoints(path), validate=validate, rank=_rank(first)
         ).run()
-        few = first.train.spread(max(_SCORED_FROM_TRAINING, len(self._validation)))
+        affordable = min(_SCORED_FROM_TRAINING, int(_FLOPS_TO_SCORE / max(first.outline.flops, 1)))
+        few = first.train.spread(max(affordable, len(self._validation)))
         scores = {"train": _score(first, few, outcome.variables), "validation": outcome.validation}
         if self._final is not first:
             remark("Fitting again, with the validation examples too.")

@@ -12,11 +12,9 @@ from research.data import labels
 from research.data.config import DataConfig
 from research.data.dataset import Split, within_limits
 from research.data.decoding import decode_all
-from research.data.images import Shape
 from research.data.listing import TEST, Listing
 from research.data.sources import read_source
-from research.inference.inputs import check_takes_files, check_values, images_at_once
-from research.inference.predictor import Predictor
+from research.inference.predictor import RunPredictor
 from research.inference.robustness import check_corruptible, robustness
 
 # What says how labels were read, and so carries over to any source that has a use for it.
@@ -25,7 +23,7 @@ _FOR_THE_SAME_SOURCE = ("split_column", "train_split", "validation_split", "test
 
 
 def evaluate(
-    predictor: Predictor,
+    predictor: RunPredictor,
     source: str,
     split: str = "auto",
     keys: Mapping[str, Any] = {},
@@ -33,7 +31,7 @@ def evaluate(
 ) -> dict[str, Any]:
     """`keys` are `data.*` keys for reading the source. `corrupted` adds the `robustness` scores."""
     if corrupted:
-        check_corruptible(predictor.shape, predictor.dtype)
+        check_corruptible(predictor.view)
     config, trained_on = DataConfig(source=source), predictor.config.data
     config.resolve()
     inherited = {*_INHERITED, *_FOR_THE_SAME_SOURCE * (config.source == trained_on.source)} - {
@@ -55,7 +53,10 @@ def evaluate(
         return within_limits(np.full(len(labels), TEST), labels, config)
 
     kept = np.arange(len(examples)) if unseen_only else limited(targets)
-    scored = _decode(examples.take(kept), targets[kept], config, predictor)
+    examples = examples.take(kept)
+    decoded = decode_all(examples, config, predictor.view)
+    decoded.check(examples, config.source)
+    scored = Split.of(examples, decoded, targets[kept])
 
     seen = np.isin(scored.digests, predictor.folder.read_array("seen"))
     if unseen_only and seen.all():
@@ -67,15 +68,14 @@ def evaluate(
         say(f"The run learned from {seen.sum():,} of these {len(seen):,} examples. {fate}.")
         scored = scored.take(~seen) if unseen_only else scored
     scored = scored.take(limited(scored.labels))
-    batches = scored.batches(images_at_once(predictor.shape))
-    checked = (check_values(batch, predictor.shape, predictor.dtype) for batch in batches)
+    checked = map(predictor.view.check_values, scored.batches(predictor.view.at_once))
     scores = predictor.score(checked, scored.labels)
     for key in {"precision", "recall"} & {*scores}:
         scores[key] = dict(zip(predictor.class_names, scores[key], strict=True))
     return scores | ({"robustness": robustness(predictor, scored)} if corrupted else {})
 
 
-def _with_the_runs_labels(examples: Listing, predictor: Predictor) -> tuple[Listing, np.ndarray]:
+def _with_the_runs_labels(examples: Listing, predictor: RunPredictor) -> tuple[Listing, np.ndarray]:
     names, trained_on = predictor.class_names, predictor.config.data
     if examples.has_classes != bool(names):
         raise UserError(
@@ -97,20 +97,3 @@ def _with_the_runs_labels(examples: Listing, predictor: Predictor) -> tuple[List
             f"It knows {listing([repr(name) for name in names])}. Rename or remove them."
         )
     return examples, np.array([numbers[label] for label in examples.labels], np.int32)
-
-
-def _decode(
-    examples: Listing, targets: np.ndarray, config: DataConfig, predictor: Predictor
-) -> Split:
-    shape, inputs = predictor.shape, examples.inputs
-    if not isinstance(inputs, np.ndarray):
-        check_takes_files(shape, predictor.dtype)
-    elif inputs.ndim != len(shape) + 1 or (
-        inputs.shape[-1] != shape[-1] and (inputs.dtype != np.uint8 or len(shape) == 1)
-    ):
-        raise UserError(
-            f"The run takes examples of shape {shape}, and these are {inputs.shape[1:]}."
-        )
-    decoded = decode_all(examples, config, Shape(*shape) if len(shape) == 3 else None)
-    decoded.check(examples, config.source)
-    return Split.of(examples, decoded, targets)

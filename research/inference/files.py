@@ -1,19 +1,22 @@
-"""Predictions for image files, a batch at a time."""
+"""Predictions and features for image files, a batch at a time."""
 
+import itertools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
 from research.base.errors import UserError
 from research.base.parallel import thread_map
 from research.data.sources import files
-from research.inference.inputs import check_takes_files, images_at_once, one_image
+from research.data.view import View
 from research.inference.predictor import Predictor, as_columns
 
 # A class and its probability, or a number and nothing; or why the file has no answer.
 Answer = tuple[str | float, str | float] | UserError
+Result = TypeVar("Result")
 
 
 def find_images(paths: Sequence[str]) -> list[str]:
@@ -32,26 +35,35 @@ def find_images(paths: Sequence[str]) -> list[str]:
 
 
 def predict_files(predictor: Predictor, paths: Sequence[str]) -> Iterator[Answer]:
-    check_takes_files(predictor.shape, predictor.dtype)
-    size = images_at_once(predictor.shape)
-    batches = (paths[start : start + size] for start in range(0, len(paths), size))
-    return (answer for batch in batches for answer in _predict_batch(predictor, batch))
+    predictor.check_predicts()
+
+    def answers(images: np.ndarray) -> Iterable[Answer]:
+        return zip(*as_columns(predictor.class_names, *predictor.decide([images])), strict=True)
+
+    return _for_each(predictor.view, paths, answers)
 
 
-def _predict_batch(predictor: Predictor, paths: Sequence[str]) -> list[Answer]:
+def embed_files(predictor: Predictor, paths: Sequence[str]) -> Iterator[np.ndarray | UserError]:
+    return _for_each(predictor.view, paths, lambda images: predictor.embed([images]))
+
+
+def _for_each(
+    view: View, paths: Sequence[str], work: Callable[[np.ndarray], Iterable[Result]]
+) -> Iterator[Result | UserError]:
+    view.check_takes_files()
+
     def read(path: str) -> np.ndarray | UserError:
         try:
-            return one_image(path, predictor.shape, predictor.dtype)
+            return view.one_image(path)
         except UserError as error:
             return error
 
-    parts = thread_map(
-        lambda part: list(map(read, part)), np.array_split(np.array(paths, object), 16)
-    )
-    images = [image for part in parts for image in part]
-    readable = [image for image in images if isinstance(image, np.ndarray)]
-    answers: Iterator[Answer] = iter(())
-    if readable:
-        decisions = predictor.decide([np.stack(readable)])
-        answers = zip(*as_columns(predictor.class_names, *decisions), strict=True)
-    return [image if isinstance(image, UserError) else next(answers) for image in images]
+    def results(batch: Sequence[str]) -> list[Result | UserError]:
+        shares = np.array_split(np.array(batch, object), 16)
+        images = list(itertools.chain(*thread_map(lambda share: list(map(read, share)), shares)))
+        readable = [image for image in images if isinstance(image, np.ndarray)]
+        found = iter(work(np.stack(readable)) if readable else ())
+        return [image if isinstance(image, UserError) else next(found) for image in images]
+
+    batches = (paths[start : start + view.at_once] for start in range(0, len(paths), view.at_once))
+    return itertools.chain.from_iterable(map(results, batches))

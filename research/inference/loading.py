@@ -1,29 +1,35 @@
-"""Opening a run folder."""
+"""Opening a run folder or a pretrained model, to predict with."""
 
 import os
 from pathlib import Path
+from typing import overload
 
 from research.base.errors import UserError
-from research.inference.predictor import Predictor
+from research.inference.predictor import Predictor, RunPredictor
 from research.runs.folder import RunFolder
 
+Source = str | os.PathLike[str]
 
-def load(run: str | os.PathLike[str]) -> Predictor:
-    """A finished run, of k-NN or training. One with a user's module or loss runs that code."""
+
+@overload
+def load(run: Source) -> RunPredictor: ...
+@overload
+def load(run: Source | None = None, *, pretrained: Source | None) -> Predictor: ...
+def load(run: Source | None = None, *, pretrained: Source | None = None) -> Predictor:
+    """A finished run, of k-NN or training; or whatever `research.pretrained.load` takes.
+
+    A run with a user's module or loss runs that code.
+    """
+    if (run is None) == (pretrained is None):
+        raise UserError("Give a run, or else a pretrained model.")
+    # Each kind is slow to import.
+    if run is None:
+        from research.inference.trained import NetworkPredictor
+        from research.pretrained import load as load_pretrained
+
+        return NetworkPredictor(load_pretrained(pretrained or ""))
     folder = RunFolder(Path(run).expanduser())
-    record = folder.require_record()
-    if record["experiment"] == "study":
-        raise UserError(
-            f"{folder.path} is a study. Give one of the runs in {folder.path / 'runs'}."
-        )
-    if record["experiment"] not in ("knn", "train"):
-        raise UserError(
-            f"{folder.path} is a run of {record['experiment']}, which predicts nothing."
-        )
-    if folder.divergence is not None:
-        raise UserError(f"{folder.path} diverged, and has no model to use.")
-    folder.require_finished()
-    if record["experiment"] == "knn":  # Each kind is slow to import.
+    if (record := folder.require_predictor())["experiment"] == "knn":
         from research.inference.neighbors import NeighborsPredictor
 
         return NeighborsPredictor(folder, record)

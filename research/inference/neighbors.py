@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from research.data.stores import rows_at_once
-from research.inference.predictor import Predictor
+from research.inference.predictor import RunPredictor
 from research.knn.index import Index, Neighbors, search_shards
 from research.knn.votes import tally
 from research.runs.folder import RunFolder
@@ -15,20 +15,21 @@ from research.runs.record import Record
 from research.training import metrics
 
 
-class NeighborsPredictor(Predictor):
+class NeighborsPredictor(RunPredictor):
     def __init__(self, folder: RunFolder, record: Record) -> None:
         super().__init__(folder, record)
         self._rows, self._labels = folder.read_array("rows"), folder.read_array("labels")
         self._chosen = folder.read_result()["chosen"]
 
     def decide(self, batches: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-        distances, rows = map(np.concatenate, zip(*map(self._search, batches), strict=True))
+        found = map(self._search, self.encoded(batches))
+        distances, rows = map(np.concatenate, zip(*found, strict=True))
         rules = len(self.class_names), self._chosen["vote"], self.config.temperature
         shares = np.concatenate(list(tally(distances, self._labels[rows], *rules)))
         return shares.argmax(axis=1), shares
 
     def embed(self, batches: Iterable[np.ndarray]) -> np.ndarray:
-        return np.concatenate([batch.reshape(len(batch), -1) for batch in batches])
+        return np.concatenate([batch.reshape(len(batch), -1) for batch in self.encoded(batches)])
 
     def score(self, batches: Iterable[np.ndarray], labels: np.ndarray) -> dict[str, Any]:
         shares = self.decide(batches)[1]
@@ -40,7 +41,7 @@ class NeighborsPredictor(Predictor):
         k, memory_gb = self._chosen["k"], self.config.data.memory_gb
         if self._rows.nbytes <= memory_gb * 1e9:
             return self._index.search(queries, k)
-        size = rows_at_once(self.shape, memory_gb)
+        size = rows_at_once(self._rows.shape[1:], memory_gb)
         shards = (self._rows[start : start + size] for start in range(0, len(self._rows), size))
         return search_shards(shards, queries, k, self._chosen["metric"])
 

@@ -1,4 +1,4 @@
-"""What every finished run can do, whichever way it learned."""
+"""What every finished run or pretrained model can do, whichever way it learned."""
 
 import abc
 from collections.abc import Iterable, Mapping, Sequence
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from research.base.errors import UserError
-from research.inference.inputs import as_batches
+from research.data.view import View
 from research.runs.folder import RunFolder
 from research.runs.record import Record
 
@@ -15,12 +15,55 @@ from research.runs.record import Record
 class Predictor(abc.ABC):
     """`images` is an array, or a list of arrays, paths or Pillow images of any sizes."""
 
+    view: View
+    class_names: list[str]  # Empty for regression.
+
+    def predict(self, images: Any) -> np.ndarray:
+        """Each image's class name, or its number under regression."""
+        predictions, _ = self.decide(self.view.batches(images))
+        return np.array(self.class_names)[predictions] if self.class_names else predictions
+
+    def probabilities(self, images: Any) -> np.ndarray:
+        """A column for each of `class_names`."""
+        self.check_predicts()
+        if not self.class_names:
+            raise UserError("A regression has no probabilities. Use predict.")
+        return np.asarray(self.decide(self.view.batches(images))[1])
+
+    def features(self, images: Any) -> np.ndarray:
+        """What the last layer sees; for k-NN, what is compared."""
+        return self.embed(self.view.batches(images))
+
+    def check_predicts(self) -> None:  # noqa: B027
+        """Refuses if it has only features to give."""
+
+    def encoded(self, batches: Iterable[np.ndarray]) -> Iterable[np.ndarray]:
+        """Images in its view, as what it learned from."""
+        return batches
+
+    @abc.abstractmethod
+    def decide(self, batches: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray | None]:
+        """Class numbers and probabilities, or numbers and None."""
+
+    @abc.abstractmethod
+    def embed(self, batches: Iterable[np.ndarray]) -> np.ndarray: ...
+
+    @abc.abstractmethod
+    def score(self, batches: Iterable[np.ndarray], labels: np.ndarray) -> dict[str, Any]: ...
+
+
+class RunPredictor(Predictor):
     def __init__(self, folder: RunFolder, record: Record) -> None:
-        self.folder, self.record = folder, record
-        self.config = Keys(record["config"])
-        self.class_names: list[str] = record["class_names"]  # Empty for regression.
-        self.shape: tuple[int, ...] = tuple(record["preprocessing"]["shape"])
-        self.dtype: str = record["preprocessing"]["dtype"]
+        self.folder, self.record, self.config = folder, record, Keys(record["config"])
+        self.view = View.from_record(record["preprocessing"])
+        self.class_names, self._extractor = record["class_names"], None
+        if self.config.features:  # These are slow to import, and k-NN on pixels needs neither.
+            from research.inference.extractor import Extractor
+            from research.pretrained.from_runs import read_backbone
+
+            self._extractor = Extractor(
+                read_backbone(folder, record), self.config.features_precision
+            )
 
     def __repr__(self) -> str:
         return f"research.load({str(self.folder.path)!r})"
@@ -34,30 +77,8 @@ class Predictor(abc.ABC):
     def result(self) -> dict[str, Any]:
         return self.folder.read_result()
 
-    def predict(self, images: Any) -> np.ndarray:
-        """Each image's class name, or its number under regression."""
-        predictions, _ = self.decide(as_batches(images, self.shape, self.dtype))
-        return np.array(self.class_names)[predictions] if self.class_names else predictions
-
-    def probabilities(self, images: Any) -> np.ndarray:
-        """A column for each of `class_names`."""
-        if not self.class_names:
-            raise UserError("A regression has no probabilities. Use predict.")
-        return np.asarray(self.decide(as_batches(images, self.shape, self.dtype))[1])
-
-    def features(self, images: Any) -> np.ndarray:
-        """What the last layer sees; for k-NN, what is compared."""
-        return self.embed(as_batches(images, self.shape, self.dtype))
-
-    @abc.abstractmethod
-    def decide(self, batches: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray | None]:
-        """Class numbers and probabilities, or numbers and None."""
-
-    @abc.abstractmethod
-    def embed(self, batches: Iterable[np.ndarray]) -> np.ndarray: ...
-
-    @abc.abstractmethod
-    def score(self, batches: Iterable[np.ndarray], labels: np.ndarray) -> dict[str, Any]: ...
+    def encoded(self, batches: Iterable[np.ndarray]) -> Iterable[np.ndarray]:
+        return [self._extractor(batches)] if self._extractor else batches
 
 
 def as_columns(

@@ -9,14 +9,16 @@ import numpy as np
 from research.base.errors import UserError
 from research.base.progress import progress
 from research.data.dataset import Split
+from research.data.view import View
 from research.inference.corruptions import CORRUPTIONS, SEVERITIES, corrupt, random_draws
 from research.inference.predictor import Predictor
 
 _VALUES_AT_ONCE = 2**21
 
 
-def check_corruptible(shape: tuple[int, ...], dtype: Any, held_out: bool = True) -> None:
-    if len(shape) != 3 or min(shape[:2]) < 4 or dtype != np.dtype(np.uint8):
+def check_corruptible(view: View, held_out: bool = True) -> None:
+    shape, dtype = view.shape, view.dtype
+    if len(shape) != 3 or min(shape[:2]) < 4 or dtype != "uint8":
         raise UserError(f"This needs 8-bit images from 4 pixels up, not {dtype} of shape {shape}.")
     if not held_out:
         raise UserError("This measures on validation data. Set data.hold_out=true.")
@@ -24,9 +26,9 @@ def check_corruptible(shape: tuple[int, ...], dtype: Any, held_out: bool = True)
 
 def robustness(predictor: Predictor, split: Split) -> dict[str, Any]:
     """Accuracy, or RMSE for numbers. Each list starts with the clean images' score."""
-    check_corruptible(predictor.shape, predictor.dtype)
+    check_corruptible(predictor.view)
     metric, draws = "accuracy" if predictor.class_names else "rmse", random_draws(split.digests)
-    size = max(1, _VALUES_AT_ONCE // math.prod(predictor.shape))
+    size = max(1, _VALUES_AT_ONCE // math.prod(predictor.view.shape))
 
     def batches(kind: str, severity: int) -> Iterator[np.ndarray]:
         for number, images in enumerate(split.batches(size)):

@@ -1,89 +1,73 @@
-"""A training run as a predictor, and the weights that it keeps for that."""
+"""A network as a predictor: a training run's, or one with pretrained weights."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
-from research.base.config import from_dict
 from research.base.devices import cache_compilations
 from research.base.errors import UserError
-from research.data.normalization import Normalization
-from research.inference.predictor import Predictor
-from research.models.calling import Tree
-from research.runs import checkpoints, own_code
+from research.inference.predictor import Predictor, RunPredictor
+from research.models.shapes import outline
+from research.pretrained import from_runs
+from research.pretrained.model import Pretrained
 from research.runs.folder import RunFolder
-from research.runs.record import Record, hash_code
+from research.runs.record import Record
 from research.training.config import TrainConfig
 from research.training.network import Network
 from research.training.objective import for_scoring
+from research.training.plan import evaluation_batch
 
 
-class TrainedPredictor(Predictor):
+class NetworkPredictor(Predictor):
     """It also has the Flax `model` and its `variables`."""
 
-    def __init__(self, folder: RunFolder, record: Record) -> None:
-        super().__init__(folder, record)
+    def __init__(
+        self, loaded: Pretrained, batch: int | None = None, own_loss: Callable | None = None
+    ) -> None:
         cache_compilations()
-        config, targets = _rebuild_config(folder, record), record.get("targets", {})
-        saved = read_weights(folder)
-        self.model, self.variables = (
-            config.model.build(record["model"]["outputs"]),
-            saved["variables"],
-        )
-        normalization = Normalization.from_record(record["preprocessing"])
-        self._network = Network(self.model, normalization, record["model"]["evaluation_batch"])
-        self._objective = for_scoring(config, len(self.class_names), **targets)
-        if config.own_code or not hash_code(("models",)).items() <= record["code"].items():
-            self._check_same_model(saved["probe"], saved["answer"])
+        self.view, self.class_names, self._loaded = loaded.view, loaded.class_names, loaded
+        self.model, self.variables, self._own_loss = loaded.model, loaded.variables, own_loss
+        batch = batch or evaluation_batch(outline(loaded.model, loaded.view.shape))
+        self._network = Network(loaded.model, loaded.normalization, batch)
 
-    def decide(self, batches: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray | None]:
-        return self._objective.decide(self._network.outputs(self.variables, batches))
+    def __repr__(self) -> str:
+        return f"research.load(pretrained={self._loaded.name!r})"
 
-    def embed(self, batches: Iterable[np.ndarray]) -> np.ndarray:
-        return self._network.features(self.variables, batches)
-
-    def score(self, batches: Iterable[np.ndarray], labels: np.ndarray) -> dict[str, Any]:
-        return self._objective.score(self._network.outputs(self.variables, batches), labels)
-
-    def _check_same_model(self, probe: np.ndarray, answer: np.ndarray) -> None:
-        """An edited model may take the old weights without complaint, and mean something else."""
-        try:
-            now = self._network.outputs(self.variables, [probe])
-            same = np.allclose(now, answer, rtol=0, atol=2e-4 * max(np.abs(answer).max(), 1))
-        except Exception:  # Weights that no longer fit fail in many ways.
-            same = False
-        if not same:
+    def check_predicts(self) -> None:
+        head, name = self._loaded.head, self._loaded.name
+        if not head.outputs or head.loss == "other":
+            lack = "a head that is no choice of one class" if head.outputs else "no head"
             raise UserError(
-                f"The model's code has changed since {self.folder.path} was trained, and no longer "
-                "gives that run's outputs. Restore the code, or train again with --fresh."
+                f"{name} has {lack}, so it predicts nothing. It gives features, as --embeddings "
+                "writes them and --config.features uses them."
             )
 
+    def decide(self, batches: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray | None]:
+        return self._objective().decide(
+            self._network.outputs(self.variables, self.encoded(batches))
+        )
 
-def save_weights(
-    folder: RunFolder, network: Network, variables: Tree, shape: tuple[int, ...]
-) -> None:
-    """With the outputs for some noise, by which a later reader knows that it has the same model."""
-    scaling, noise = network.normalization, np.random.default_rng(0).standard_normal((2, *shape))
-    probe = np.add(scaling.mean, noise * scaling.std)
-    probe = probe.clip(0, 255).astype(np.uint8) if scaling.eight_bit else probe
-    arrays = {"variables": variables, "probe": probe, "answer": network.outputs(variables, [probe])}
-    checkpoints.write(folder.checkpoints_path / checkpoints.BEST, arrays, {})
+    def embed(self, batches: Iterable[np.ndarray]) -> np.ndarray:
+        if self._loaded.architecture.is_linear and self.view != self._loaded.view:
+            return np.concatenate(list(self.encoded(batches)))
+        return self._network.features(self.variables, self.encoded(batches))
+
+    def score(self, batches: Iterable[np.ndarray], labels: np.ndarray) -> dict[str, Any]:
+        outputs = self._network.outputs(self.variables, self.encoded(batches))
+        return self._objective().score(outputs, labels)
+
+    def _objective(self) -> Any:
+        self.check_predicts()
+        head = self._loaded.head
+        config = TrainConfig(loss=head.loss, loss_function=self._own_loss)  # type: ignore[arg-type]
+        return for_scoring(config, len(head.class_names), **head.targets)
 
 
-def read_weights(folder: RunFolder) -> dict[str, Any]:
-    return checkpoints.read(folder.checkpoints_path / checkpoints.BEST)[0]
-
-
-def _rebuild_config(folder: RunFolder, record: Record) -> TrainConfig:
-    """The keys that decide what the outputs are and mean."""
-    saved, config = record["config"], TrainConfig()
-    from_dict(config, {key: saved[key] for key in ("model", "loss")})
-    if saved["model"]["module"] or saved["loss_function"]:
-        own = own_code.run_kept_config(folder)
-        if hasattr(own, "variant"):  # The file is a study's.
-            own = own.variant(record["member"])
-        config.loss_function = own.loss_function if saved["loss_function"] else None
-        if saved["model"]["module"]:
-            config.model = own.model
-    return config
+class TrainedPredictor(RunPredictor, NetworkPredictor):
+    def __init__(self, folder: RunFolder, record: Record) -> None:
+        has_loss = record["config"]["loss_function"]
+        own_loss = from_runs.kept_config(folder, record).loss_function if has_loss else None
+        network, batch = from_runs.read_network(folder, record), record["model"]["evaluation_batch"]
+        NetworkPredictor.__init__(self, network, batch, own_loss)
+        RunPredictor.__init__(self, folder, record)

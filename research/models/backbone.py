@@ -1,7 +1,7 @@
 """What every built-in model is: an encoder, and a dense head on its pooled features."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 from jaxtyping import Array, Float
@@ -19,7 +19,8 @@ class Features(NamedTuple):
 class Backbone(nn.Module):
     """A family subclasses this. Its fields made with `option` become the `model.*` keys.
 
-    `model.apply(variables, images, method="encode")` gives the `Features`.
+    `model.apply(variables, images, method="encode")` gives the `Features`. A model of no classes
+    has no head, and its output is the pooled features.
     """
 
     num_classes: int
@@ -30,6 +31,8 @@ class Backbone(nn.Module):
     ) -> Float[Array, "batch classes"]:
         # Initialisation runs everything, so that the shape table counts the paper's operations.
         pooled = self.encode(images, train, stages=self.is_initializing()).pooled
+        if not self.num_classes:
+            return pooled
         return Dense(self.num_classes, kernel_init=self.head_initializer(), name="head")(pooled)
 
     def encode(
@@ -52,8 +55,6 @@ class Transformer(Backbone):
     remat: bool = option(False, "Save memory by computing each block again for its gradient.")
 
     @nn.nowrap
-    def block(
-        self, mixer: Callable[..., nn.Module], drop: float, name: str, epsilon: float = 1e-5
-    ) -> Block:
+    def block(self, mixer: Callable[..., nn.Module], drop: float, name: str, **more: Any) -> Block:
         kind = nn.remat(Block, static_argnums=(2, 3)) if self.remat else Block
-        return kind(mixer, self.mlp_ratio, self.dropout, drop, epsilon, name=name)
+        return kind(mixer, self.mlp_ratio, self.dropout, drop, name=name, **more)

@@ -1,15 +1,20 @@
 """What the rest of the code assumes of any Linen module, ours or a user's."""
 
 import inspect
+import itertools
 import re
+from collections.abc import Iterable
 from typing import Any
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 
 Tree = Any
 # Arrays of two or more axes that are added or scaled by, not multiplied with.
 _NOT_WEIGHTS = re.compile(r"bias|scale|token|embed|posi|(^|_)(pos|cls)(_|$)", re.IGNORECASE)
+# The numbered parts of a model that belong to the block after them.
+_LEADS_INTO_A_BLOCK = re.compile(r"(inner|join|merge)\d+")
 
 
 def mode(model: nn.Module, train: bool) -> dict[str, Any]:
@@ -24,9 +29,28 @@ def is_weight(name: str, shape: tuple[int, ...]) -> bool:
     return len(shape) >= 2 and not _NOT_WEIGHTS.search(name)
 
 
+def depths_below_head(modules: Iterable[str]) -> dict[str, int]:
+    """How many levels follow each of a model's top modules, given in the order that they run.
+
+    A numbered module is a level. So are unnumbered ones in a row, such as a norm and the head.
+    """
+    backwards = list(dict.fromkeys(modules))[::-1]
+    depths = {backwards[0]: 0}
+    for later, name in itertools.pairwise(backwards):
+        joins = _LEADS_INTO_A_BLOCK.fullmatch(name) or not re.search(r"\d", name + later)
+        depths[name] = depths[later] + (not joins)
+    return depths
+
+
 def weights_of(params: Tree) -> list[Any]:
     marked = zip(jax.tree.leaves(params), jax.tree.leaves(weight_mask(params)), strict=True)
     return [leaf for leaf, is_marked in marked if is_marked]
+
+
+def lowered(params: Tree) -> Tree:
+    """A backbone's parameters for bfloat16 products. Its head, norms and sums stay in float32."""
+    weights = weight_mask(params, outside=("head",))
+    return jax.tree.map(lambda p, w: p.astype(jnp.bfloat16) if w else p, params, weights)
 
 
 def weight_mask(params: Tree, outside: tuple[str, ...] = ()) -> Tree:

@@ -1,22 +1,39 @@
 """The names of the models, and the `model` section of a config."""
 
 import dataclasses
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 import flax.linen as nn
 
-from research.base.config import Keys, Section, keys_of, option
+from research.base.config import Keys, Section, check_count, keys_of, option
 from research.base.errors import UserError, check_choice
 from research.base.progress import remark
-from research.models import mlp, swin, tnt, vit
+from research.models import mlp, resnet, swin, tnt, vit
 
-MODELS: dict[str, Any] = {**mlp.SIZES, **vit.SIZES, **tnt.SIZES, **swin.SIZES}
+MODELS: dict[str, Any] = {**mlp.SIZES, **vit.SIZES, **tnt.SIZES, **swin.SIZES, **resnet.SIZES}
+PRETRAINED = "pretrained"
+
+
+@dataclasses.dataclass
+class Tuning:
+    """The keys that may differ from a checkpoint's, since its weights still fit."""
+
+    dropout: float = option(0.0, "Inside each MLP, and on each branch.", least=0, below=1)
+    stochastic_depth: float = option(
+        0.0, "The chance that the last block's branch is dropped.", least=0, below=1
+    )
+    remat: bool = option(False, "Save memory by computing each block again for its gradient.")
+    window: int | None = option(None, "For Swin: another window than the checkpoint's.", least=1)
+
+
+_NAMES = MODELS | {PRETRAINED: functools.partial(Tuning)}
 
 
 @dataclasses.dataclass
 class _OwnKeys:
-    name: str = option("mlp", f"The family and size: {', '.join(MODELS)}.", first=True)
+    name: str = option("mlp", f"The family and size: {', '.join(_NAMES)}.", first=True)
     module: Callable | None = option(
         None, "In a config file: your own Flax module, or a function of `num_classes` to one."
     )
@@ -36,7 +53,7 @@ class ModelConfig(Section):
 
     def __setattr__(self, key: str, value: Any) -> None:
         if key == "name":
-            check_choice("model", value, list(MODELS))
+            check_choice("model", value, list(_NAMES))
         super().__setattr__(key, value)
         if key == "name":  # A name takes the place of a user's module.
             vars(self)["module"] = None
@@ -51,7 +68,7 @@ class ModelConfig(Section):
     def __getattr__(self, key: str) -> Any:
         if key.startswith("_"):
             raise AttributeError(key)
-        return MODELS[self.name].keywords.get(key, self._key(key)[0].default)
+        return _NAMES[self.name].keywords.get(key, self._key(key)[0].default)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, ModelConfig) and vars(self) == vars(other)
@@ -60,7 +77,7 @@ class ModelConfig(Section):
         return f"ModelConfig({', '.join(f'{k}={getattr(self, k)!r}' for k in self._keys())})"
 
     def _keys(self) -> Keys:
-        family = keys_of(MODELS[self.name].func) if self.module is None else {}
+        family = keys_of(_NAMES[self.name].func) if self.module is None else {}
         return keys_of(_OwnKeys) | {k: key for k, key in family.items() if "doc" in key[0].metadata}
 
     @property
@@ -70,6 +87,9 @@ class ModelConfig(Section):
     @property
     def is_linear(self) -> bool:
         return self.module is None and self.name == "linear"
+
+    def changed(self, options: Mapping[str, Any]) -> "ModelConfig":
+        return ModelConfig(self.name, self.module, **{**self.options, **options})
 
     def build(self, num_classes: int) -> nn.Module:
         if self.module is None:
@@ -87,6 +107,5 @@ class ModelConfig(Section):
 
 def create(name: str, num_classes: int, **options: Any) -> nn.Module:
     """A Flax Linen module: NHWC floats in, logits out. `options` are the `model.*` keys."""
-    if isinstance(num_classes, bool) or not hasattr(num_classes, "__index__") or num_classes < 1:
-        raise UserError(f"num_classes must be a whole number from 1 up, not {num_classes!r}.")
-    return ModelConfig(name, **options).build(int(num_classes))
+    check_choice("model", name, list(MODELS))
+    return ModelConfig(name, **options).build(check_count("num_classes", num_classes))

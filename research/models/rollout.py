@@ -8,8 +8,9 @@ from research.models.backbone import Backbone
 from research.models.calling import Tree
 
 
-def has_class_token(variables: Tree) -> bool:
-    return any(path[-1] == "class_token" for path in flatten_dict(variables["params"]))
+def reads_class_token(model: Backbone, variables: Tree) -> bool:
+    has_one = any(path[-1] == "class_token" for path in flatten_dict(variables["params"]))
+    return has_one and getattr(model, "readout", None) != "mean"
 
 
 def attention_maps(
@@ -21,12 +22,13 @@ def attention_maps(
     """
     features, kept = model.apply(variables, images, method="encode", mutable="attention")
     rows, columns = features.stages[-1].shape[1:3]
-    shares = jnp.zeros((len(images), 1 + rows * columns)).at[:, 0].set(1)
+    leading = 1 + getattr(model, "registers", 0)
+    shares = jnp.zeros((len(images), leading + rows * columns)).at[:, 0].set(1)
     blocks = sorted(flatten_dict(kept["attention"]).items(), key=lambda item: _number(item[0][0]))
     for _, (weights,) in reversed(blocks):
         if weights.ndim == 4:  # Not TNT's attention within each patch.
             shares = (shares + jnp.einsum("bq,bqk->bk", shares, weights.mean(axis=1))) / 2
-    return shares[:, 1:].reshape(-1, rows, columns)
+    return shares[:, leading:].reshape(-1, rows, columns)
 
 
 def _number(block: str) -> int:

@@ -12,13 +12,13 @@ from typing import Any
 import jax
 import numpy as np
 import orbax.checkpoint as ocp
-import xxhash
 
 from research.base.errors import UserError
 from research.base.progress import say
+from research.runs.folder import BEST, RunFolder
+from research.runs.record import digest_of
 
 Saved = tuple[dict[str, Any], dict[str, Any]]  # Nested arrays, and notes.
-BEST = "best"
 _ONE_AT_A_TIME = threading.Lock()  # Orbax numbers its operations with counters of the process.
 
 
@@ -60,7 +60,7 @@ def write(path: Path, arrays: dict[str, Any], notes: dict[str, Any]) -> None:
     arrays = jax.tree.map(np.asarray, arrays)
     items = ocp.args.Composite(
         arrays=ocp.args.PyTreeSave(arrays),
-        notes=ocp.args.JsonSave({"digest": _digest(arrays), "notes": notes}),
+        notes=ocp.args.JsonSave({"digest": digest_of(arrays), "notes": notes}),
     )
     try:
         with _ONE_AT_A_TIME:
@@ -86,7 +86,7 @@ def read(path: Path) -> Saved:
         raise
     except Exception as error:  # Which, depends on the file that is cut. Some are bare.
         raise DamagedError(f"The checkpoint {path} is missing or damaged.") from error
-    if _digest(arrays) != digest:
+    if digest_of(arrays) != digest:
         raise DamagedError(f"The checkpoint {path} is damaged: its checksum is wrong.")
     return arrays, notes
 
@@ -104,8 +104,10 @@ def _ignore_abandoned() -> None:
     sys.unraisablehook = lambda e: str(e.exc_value) == "Event loop is closed" or earlier(e)
 
 
-def _digest(arrays: dict[str, Any]) -> str:
-    digest = xxhash.xxh3_128()
-    for leaf in jax.tree.leaves(arrays):
-        digest.update(np.ravel(leaf).view(np.uint8).data)
-    return digest.hexdigest()
+def write_best(folder: RunFolder, variables: Any, answer: np.ndarray) -> None:
+    """The weights that predict, and their `answer` to a probe, by which a reader checks them."""
+    write(folder.checkpoints_path / BEST, {"variables": variables, "answer": answer}, {})
+
+
+def read_best(folder: RunFolder) -> dict[str, Any]:
+    return read(folder.checkpoints_path / BEST)[0]

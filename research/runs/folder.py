@@ -5,6 +5,7 @@ import dataclasses
 import io
 import json
 import re
+import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,8 @@ import numpy as np
 from research.base.errors import UserError
 from research.base.paths import atomic_write
 from research.runs.record import FORMAT_VERSION, Record
+
+BEST = "best"  # The checkpoint that predicts.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -89,6 +92,32 @@ class RunFolder:
         if not self.finished:
             raise UserError(f"{self.path} is not finished. Repeat its command to continue it.")
 
+    def require_predictor(self) -> Record:
+        """The record of a run that has ended with something to predict by."""
+        kind = (record := self.require_record())["experiment"]
+        if kind == "study":
+            raise UserError(f"{self.path} is a study. Give one of the runs in {self.members_path}.")
+        if kind not in ("knn", "train"):
+            raise UserError(f"{self.path} is a run of {kind}, which predicts nothing.")
+        if self.divergence is not None:
+            raise UserError(f"{self.path} diverged, and has no model to use.")
+        self.require_finished()
+        return record
+
+    def copy_model(self, to: "RunFolder") -> None:
+        """All that loading this run's model reads."""
+        steps = [entry.name for entry in self.checkpoints_path.glob("[0-9]*")]
+        shutil.copytree(
+            self.checkpoints_path,
+            to.checkpoints_path,
+            ignore=lambda at, _: steps if Path(at) == self.checkpoints_path else (),
+            dirs_exist_ok=True,
+        )
+        if self.code_path.exists():
+            shutil.copytree(self.code_path, to.code_path, dirs_exist_ok=True)
+        to.write_record(self.require_record())
+        to.write_result(self.read_result())
+
     def write_record(self, record: Record) -> None:
         self._write_json("config.json", record)
 
@@ -141,13 +170,11 @@ class RunFolder:
                     )
                 file.write(batch.data)
 
-    def link_array(self, name: str, same_as: "RunFolder") -> bool:
-        """Shares another run's file, if the file system can. Either can still be moved."""
+    def link(self, name: str, same_as: "RunFolder") -> bool:
+        """Shares a file of another run's checkpoints, if it can. Either run can still be moved."""
         self.checkpoints_path.mkdir(exist_ok=True)
         try:
-            (self.checkpoints_path / f"{name}.npy").hardlink_to(
-                same_as.checkpoints_path / f"{name}.npy"
-            )
+            (self.checkpoints_path / name).hardlink_to(same_as.checkpoints_path / name)
         except OSError:
             return False
         return True

@@ -6,6 +6,8 @@ import platform
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import jax
+import numpy as np
 import xxhash
 
 import research
@@ -25,10 +27,12 @@ def make_record(
     data: Mapping[str, Any],
     code: tuple[str, ...],
     own_code: Mapping[str, bytes] = {},
+    borrowed: Mapping[str, str] = {},
 ) -> Record:
     """`code` names the modules and packages, within `research`, that compute the numbers.
 
-    `own_code` is the source of the user's files that take part.
+    `own_code` is the source of the user's files that take part, and `borrowed` has digests of a
+    pretrained model that does.
     """
     return {
         "format_version": FORMAT_VERSION,
@@ -36,7 +40,8 @@ def make_record(
         "config": as_dict(config) if isinstance(config, Section) else config,
         **data,
         "code": hash_code(code)
-        | {f"code/{name}": xxhash.xxh3_64_hexdigest(text) for name, text in own_code.items()},
+        | {f"code/{name}": xxhash.xxh3_64_hexdigest(text) for name, text in own_code.items()}
+        | dict(borrowed),
         "versions": {
             "research": research.__version__,
             "python": platform.python_version(),
@@ -63,6 +68,14 @@ def hash_code(names: tuple[str, ...]) -> dict[str, str]:
         )
         for path in sources
     }
+
+
+def digest_of(arrays: Any) -> str:
+    """Of the values in a tree of arrays."""
+    digest = xxhash.xxh3_128()
+    for leaf in jax.tree.leaves(arrays):
+        digest.update(np.ravel(leaf).view(np.uint8).data)
+    return digest.hexdigest()
 
 
 def continuing(saved: Record | None, now: Record) -> Record:

@@ -8,7 +8,7 @@ from research.base.config import Section, option, settings
 from research.base.errors import UserError
 from research.base.progress import remark
 from research.data.augment.config import AugmentConfig
-from research.models.config import ModelConfig
+from research.models.config import PRETRAINED, ModelConfig
 
 _MOST_STEPS = 2**31 - 1
 
@@ -21,6 +21,9 @@ class OptimizerConfig(Section):
         "adamw", "sgd, adamw, muon, or lbfgs (full batch, for the linear model)."
     )
     learning_rate: float = option(1e-3, "At its peak.", least=0, below=1e38)
+    layer_decay: float = option(
+        1.0, "Each block's rate over that of the block after it.", above=0, most=1
+    )
     schedule: Literal["cosine", "constant"] = option("cosine", "After warm-up: cosine or constant.")
     warmup: float = option(0.05, "The share of the steps that warm up.", least=0, below=1)
     momentum: float = option(0.9, "SGD's and Muon's, and Adam's first beta.", least=0, below=1)
@@ -40,6 +43,10 @@ class TrainConfig(Section):
     model: ModelConfig = dataclasses.field(default_factory=ModelConfig)
     optimizer: OptimizerConfig = dataclasses.field(default_factory=OptimizerConfig)
     augment: AugmentConfig = dataclasses.field(default_factory=AugmentConfig)
+    pretrained: str | None = option(
+        None, "Start from these weights: a Hugging Face name, a folder, a run or an exported file."
+    )
+    freeze: bool = option(False, "Train the head alone.")
     epochs: int | None = option(None, "Passes over the data. It clears `steps`.", least=1)
     steps: int | None = option(None, "Updates. It clears `epochs`.", least=1, below=_MOST_STEPS)
     batch_size: int = option(128, "Examples in an update, over all devices.", least=1, most=2**20)
@@ -95,10 +102,23 @@ class TrainConfig(Section):
         """The keys that other keys leave without effect, and why."""
         name, idle = self.optimizer.name, ["optimizer.tolerance"]
         if name == "lbfgs":  # These are means to the optimum, so the answer is the same.
-            rules = "learning_rate", "schedule", "warmup", "momentum", "beta2", "clip"
+            rules = (
+                "learning_rate",
+                "schedule",
+                "warmup",
+                "momentum",
+                "beta2",
+                "clip",
+                "layer_decay",
+            )
             idle = ["batch_size", "accumulation", *(f"optimizer.{key}" for key in rules)]
         idle += ["optimizer.beta2"] * (name == "sgd")
         found = dict.fromkeys(idle, f"under optimizer.name={name}")
+        if self.pretrained:
+            found["normalize"] = "beside pretrained, whose own statistics are used"
+        if self.freeze:
+            found["optimizer.layer_decay"] = "with freeze"
+            found |= dict.fromkeys(("model.dropout", "model.stochastic_depth"), "with freeze")
         if self.augment.policy != "randaugment":
             found |= dict.fromkeys(
                 ("augment.operations", "augment.magnitude"), "without RandAugment"
@@ -110,6 +130,10 @@ class TrainConfig(Section):
         optimizer = self.optimizer
         if self.steps is None and self.epochs is None:
             raise UserError("Set epochs or steps.")
+        if self.model.name == PRETRAINED and not (self.pretrained or self.model.module):
+            raise UserError(
+                "model.name=pretrained needs pretrained=NAME. Or name a model to train."
+            )
         if self.batch_size % self.accumulation:
             raise UserError(
                 f"accumulation={self.accumulation} must divide batch_size={self.batch_size}."
@@ -128,7 +152,7 @@ class TrainConfig(Section):
             self._check_convex()
         plain = {key: value for key, value, *_ in settings(TrainConfig())}
         for key, value, *_ in settings(self):
-            if key in self.idle_keys and value != plain[key]:
+            if key in self.idle_keys and value != plain.get(key, 0):
                 remark(f"{key} has no effect {self.idle_keys[key]}.")
 
     def _check_convex(self) -> None:
@@ -141,7 +165,9 @@ class TrainConfig(Section):
             return [section.prefix + k for k in keys if getattr(section, k) != getattr(plain, k)]
 
         unmet = [f"augment.{key}" for key in self.augment.in_use]
-        unmet += changed(self.optimizer, "weight_decay", "ema") + changed(self, "best_by")
+        unmet += changed(self.optimizer, "weight_decay", "ema") + changed(
+            self, "best_by", "pretrained"
+        )
         unmet += ["precision"] * (self.precision == "bfloat16")
         if unmet:
             raise UserError(

@@ -30,7 +30,7 @@ class Programs:
         self.rate = jax.jit(functools.partial(learning_rate, step.config.optimizer))
 
 
-def compile_start(step: Step) -> Callable[[np.uint32], TrainState]:
+def compile_start(step: Step) -> Callable[..., TrainState]:
     # It runs once, so unless the model is large, optimising it takes longer than it saves.
     hasty = {"xla_backend_optimization_level": 0} if step.plan.small else {}
     return jax.jit(step.initial_state, compiler_options=hasty)

@@ -32,6 +32,10 @@ class Network:
             self._weights, self._inputs = devices.replicated(mesh), devices.by_example(mesh)
         self._compiled = functools.cache(self._compile)
 
+    def place(self, variables: Tree) -> Tree:
+        """Where they will be used, to spare each call a copy."""
+        return jax.device_put(variables, self._weights)
+
     def outputs(self, variables: Tree, batches: Iterable[np.ndarray]) -> np.ndarray:
         return self.map(_outputs, variables, batches)
 
@@ -44,7 +48,7 @@ class Network:
         self, function: Callable[..., Array], variables: Tree, batches: Iterable[np.ndarray]
     ) -> np.ndarray:
         """`function(model, variables, inputs)` over batches of stored values, of any sizes."""
-        compiled, variables = self._compiled(function), jax.device_put(variables, self._weights)
+        compiled, variables = self._compiled(function), self.place(variables)
 
         def run(batch: np.ndarray) -> np.ndarray:
             staged = self.normalization.stage(batch)

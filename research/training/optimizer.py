@@ -1,5 +1,6 @@
 """One update of the parameters: schedule, penalties, the Optax rule, and L1's proximal step."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -54,15 +55,25 @@ def initial_state(config: OptimizerConfig, params: Tree) -> Tree:
 
 
 def update(
-    config: OptimizerConfig, numbers: Numbers, rate: Array, params: Tree, grads: Tree, state: Tree
+    config: OptimizerConfig,
+    numbers: Numbers,
+    rate: Array,
+    params: Tree,
+    grads: Tree,
+    state: Tree,
+    shares: Mapping[str, float] = {},
 ) -> tuple[Tree, Tree]:
-    """The new parameters and optimizer state."""
+    """The new parameters and optimizer state. `shares` scale the rates of top modules."""
     weights = weight_mask(params)
     grads = jax.tree.map(lambda g, p, w: g + numbers.l2 * p if w else g, grads, params, weights)
     updates, state = _rule(config, rate, numbers.weight_decay).update(grads, state, params)
-    params = optax.apply_updates(params, updates)
+
+    def by_module(tree: Tree) -> Tree:
+        return tree | {name: optax.tree.scale(share, tree[name]) for name, share in shares.items()}
+
+    params = optax.apply_updates(params, by_module(updates))
     if config.l1:
-        reach = _step_sizes(config, rate, state, params)
+        reach = by_module(_step_sizes(config, rate, state, params))
         params = jax.tree.map(
             lambda p, size, w: shrink(p, numbers.l1 * size) if w else p, params, reach, weights
         )

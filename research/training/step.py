@@ -2,7 +2,7 @@
 
 import dataclasses
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import flax.linen as nn
@@ -17,7 +17,7 @@ from research.data.feeds import Supply
 from research.data.normalization import Normalization
 from research.data.order import example_keys, initial_key
 from research.models.backbone import Backbone
-from research.models.calling import Tree, mode, weight_mask
+from research.models.calling import Tree, lowered, mode
 from research.training import optimizer
 from research.training.config import TrainConfig
 from research.training.gradients import Totals, masked_totals
@@ -60,21 +60,26 @@ class Step:
     plan: Plan
     streamed: bool = False
     cropped: bool = False
+    depths: Mapping[str, int] = dataclasses.field(
+        default_factory=dict
+    )  # Of modules, below the head.
 
-    def initial_state(self, seed: Array) -> TrainState:
+    def initial_state(self, seed: Array, given: Tree = None) -> TrainState:
+        """With the `given` variables, or else random ones."""
         inputs = jnp.zeros((1, *self.example))
         outputs, variables = self.model.init_with_output(
             initial_key(seed), inputs, **mode(self.model, False)
         )
         targets = self.objective.targets(jnp.zeros(1, jnp.int32))
         totals = masked_totals(self.objective.measures(outputs, targets), jnp.zeros(1, bool))
+        variables = given or variables
         params = variables["params"]
         return TrainState(
             step=jnp.int32(0),
             status=jnp.int32(RUNNING),
             params=params,
             stats={name: tree for name, tree in variables.items() if name != "params"},
-            optimizer=optimizer.initial_state(self.config.optimizer, params),
+            optimizer=optimizer.initial_state(self.config.optimizer, self._trained(params)),
             average=variables if self.config.optimizer.ema else {},
             first_loss=jnp.float32(0),
             totals=optax.tree.zeros_like(totals),
@@ -115,8 +120,9 @@ class Step:
         self, state: TrainState, numbers: Numbers, supply: Supply, examples: Int[Array, " batch"]
     ) -> TrainState:
         config, batch = self.config.optimizer, self.batch(state.step, numbers, supply, examples)
+        trained = self._trained(state.params)
         grads, totals, stats = self.plan.splitting.gradient(
-            self.measure, state.params, state.stats, batch
+            lambda own, *rest: self.measure(state.params | own, *rest), trained, state.stats, batch
         )
         # A short last batch takes a short step, so that every example has the same say.
         full = min(len(examples), len(supply.labels))
@@ -125,7 +131,11 @@ class Step:
             numbers.for_share(totals["count"] / full),
         )
         rate = optimizer.learning_rate(config, numbers, state.step)
-        params, rule = optimizer.update(config, numbers, rate, state.params, grads, state.optimizer)
+        shares = {name: config.layer_decay ** self.depths.get(name, 0) for name in trained}
+        trained, rule = optimizer.update(
+            config, numbers, rate, trained, grads, state.optimizer, shares
+        )
+        params = state.params | trained
 
         step, average = state.step + 1, state.average
         if config.ema:  # Corrected as Adam's moments are, so the initial weights leave no trace.
@@ -158,7 +168,10 @@ class Step:
 
     def measure(self, params: Tree, stats: Tree, batch: Batch) -> tuple[Totals, Tree]:
         def apply(inputs: Array, key: PRNGKeyArray) -> tuple[Array, Tree]:
-            variables, training = {"params": params, **stats}, mode(self.model, True)
+            variables, training = (
+                {"params": params, **stats},
+                mode(self.model, not self.config.freeze),
+            )
             return self.model.apply(variables, inputs, **training, rngs=key, mutable=list(stats))
 
         inputs = batch.inputs
@@ -173,6 +186,9 @@ class Step:
             measures = self.objective.measures(outputs.astype(jnp.float32), batch.targets)
         return masked_totals(measures, batch.counts), stats
 
+    def _trained(self, params: Tree) -> Tree:
+        return {"head": params["head"]} if self.config.freeze else params
+
     @property
     def _is_random(self) -> bool:
         return any(getattr(self.model, key, 0) for key in ("dropout", "stochastic_depth"))
@@ -180,7 +196,4 @@ class Step:
     def _lowered(self, params: Tree, inputs: Array) -> tuple[Tree, Array]:
         if not isinstance(self.model, Backbone):  # Flax's layers take the widest type they meet.
             return optax.tree.cast(params, jnp.bfloat16), inputs.astype(jnp.bfloat16)
-        weights = weight_mask(params, outside=("head",))
-        return jax.tree.map(
-            lambda p, w: p.astype(jnp.bfloat16) if w else p, params, weights
-        ), inputs
+        return lowered(params), inputs

@@ -8,6 +8,7 @@ arrays for the whole study.
 import importlib
 from typing import Any
 
+from research.base.errors import UserError
 from research.runs.folder import RunFolder
 from research.runs.record import hash_code
 
@@ -24,6 +25,13 @@ LESSONS = (
 
 def load(lesson: str) -> Any:
     return importlib.import_module(f"{__name__}.{lesson}")
+
+
+def check(lesson: str, config: Any, data: Any) -> None:
+    module = load(lesson)
+    if config.features and not getattr(module, "TAKES_FEATURES", False):
+        raise UserError(f"The {lesson} study measures on pixels. Unset features.")
+    module.check(config, data)
 
 
 def is_measured(lesson: str | None, folder: RunFolder) -> bool:

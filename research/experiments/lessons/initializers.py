@@ -13,8 +13,8 @@ from research.data.dataset import Dataset
 from research.experiments.configs import AnyExperiment, TrainExperiment
 from research.experiments.setup import Setup
 from research.experiments.shared import Shared
-from research.inference.trained import read_weights
 from research.models.calling import Tree
+from research.runs.checkpoints import read_best
 from research.runs.folder import RunFolder
 from research.training.objective import loss_of
 
@@ -41,7 +41,7 @@ def measure(config: TrainExperiment, shared: Shared, folder: RunFolder) -> dict[
         ("by layer", setup.program_key), lambda: jax.jit(functools.partial(_by_layer, setup))
     )
     activations, gradients = (np.asarray(row).tolist() for row in by_layer(variables, *batch))
-    ended = read_weights(folder)["variables"] if folder.finished else None
+    ended = read_best(folder)["variables"] if folder.finished else None
     return {
         "activations": activations,
         "gradients": gradients,

@@ -10,7 +10,7 @@ from research.data.dataset import Dataset
 from research.experiments.configs import AnyExperiment, TrainExperiment
 from research.experiments.setup import Setup
 from research.experiments.shared import Shared
-from research.inference.trained import read_weights
+from research.runs.checkpoints import read_best
 from research.runs.folder import RunFolder
 
 _EXAMPLES = 2000
@@ -32,7 +32,7 @@ def check(config: AnyExperiment, data: Dataset) -> None:
 def measure(config: TrainExperiment, shared: Shared, folder: RunFolder) -> dict[str, Any]:
     train, validation = shared.hold_out()
     network, few = Setup.of(config, shared, train).network(), validation.spread(_EXAMPLES)
-    outputs = network.outputs(read_weights(folder)["variables"], few.batches(network.batch))[:, 0]
+    outputs = network.outputs(read_best(folder)["variables"], few.batches(network.batch))[:, 0]
     estimates = outputs if config.loss == "squared" else scipy.special.expit(outputs)
     return {
         "estimates": np.round(estimates.astype(float), 5).tolist(),

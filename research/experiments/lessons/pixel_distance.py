@@ -19,7 +19,7 @@ _MOST_VALUES, _SHOWN = 2**21, 5
 
 
 def check(config: AnyExperiment, data: Dataset) -> None:
-    check_corruptible(data.train.store.shape, data.train.store.dtype, data.validation is not None)
+    check_corruptible(data.view, data.validation is not None)
 
 
 def measure(config: AnyExperiment, shared: Shared, folder: RunFolder) -> dict[str, Any]:

@@ -8,9 +8,11 @@ from research.base.errors import UserError
 from research.data.dataset import Dataset
 from research.experiments.configs import AnyExperiment, TrainExperiment
 from research.experiments.shared import Shared
-from research.inference.trained import read_weights
 from research.models.calling import weights_of
+from research.runs.checkpoints import read_best
 from research.runs.folder import RunFolder
+
+TAKES_FEATURES = True
 
 
 def check(config: AnyExperiment, data: Dataset) -> None:
@@ -20,7 +22,7 @@ def check(config: AnyExperiment, data: Dataset) -> None:
 
 def measure(config: TrainExperiment, shared: Shared, folder: RunFolder) -> dict[str, Any]:
     weights = np.concatenate(
-        [w.ravel() for w in weights_of(read_weights(folder)["variables"]["params"])]
+        [w.ravel() for w in weights_of(read_best(folder)["variables"]["params"])]
     )
     limit = float(np.abs(weights).max()) or 1.0
     counts, edges = np.histogram(weights[weights != 0], 61, (-limit, limit))

@@ -15,19 +15,20 @@ from research.inference.robustness import check_corruptible, robustness
 from research.reports.pictures import thumbnails
 from research.runs.folder import RunFolder
 
+TAKES_FEATURES = True
 _SCORED, _MOST_PRODUCTS = 2000, 2**29
 
 
 def check(config: AnyExperiment, data: Dataset) -> None:
-    check_corruptible(data.train.store.shape, data.train.store.dtype, data.validation is not None)
+    check_corruptible(data.view, data.validation is not None)
 
 
 def measure(config: AnyExperiment, shared: Shared, folder: RunFolder) -> dict[str, Any]:
-    return robustness(load(folder.path), shared.hold_out()[1].spread(_SCORED))
+    return robustness(load(folder.path), shared.hold_out()[1].images.spread(_SCORED))
 
 
 def exhibits(shared: Shared) -> dict[str, Any]:
-    train = shared.data.train
+    train = shared.data.train.images
     few = train.spread(
         min(1000, max(40, math.isqrt(_MOST_PRODUCTS // math.prod(train.store.shape))))
     )

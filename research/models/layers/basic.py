@@ -1,4 +1,4 @@
-"""Dense, normalisation and activation layers, with the conventions of the reference models."""
+"""Dense, convolution, normalisation and activation layers, as the reference models have them."""
 
 import math
 from collections.abc import Callable
@@ -12,6 +12,7 @@ Initializer = Callable[..., Array]
 small_normal = nn.initializers.normal(0.02)
 # What PyTorch gives a convolution: uniform within 1 / sqrt(fan in).
 fan_in_uniform = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
+_he_by_outputs = nn.initializers.variance_scaling(2, "fan_out", "normal")
 
 
 class Dense(nn.Module):
@@ -28,6 +29,36 @@ class Dense(nn.Module):
         if self.use_bias:
             y = y + self.param("bias", nn.initializers.zeros, (self.width,)).astype(y.dtype)
         return y.reshape(*x.shape[:-1], self.width)
+
+
+class Conv(nn.Module):
+    """With no bias, and padded alike on all sides. As `Dense`, it has its kernel's precision."""
+
+    width: int
+    size: int
+    stride: int = 1
+
+    @nn.compact
+    def __call__(
+        self, x: Float[Array, "batch rows columns channels"]
+    ) -> Float[Array, "batch new_rows new_columns width"]:
+        shape = self.size, self.size, x.shape[-1], self.width
+        kernel = self.param("kernel", _he_by_outputs, shape)
+        return jax.lax.conv_general_dilated(
+            x.astype(kernel.dtype),
+            kernel,
+            (self.stride,) * 2,
+            [(self.size // 2,) * 2] * 2,
+            dimension_numbers=("NHWC", "HWIO", "NHWC"),
+        )
+
+
+def batch_norm(train: bool, name: str, scale: float = 1.0) -> nn.BatchNorm:
+    """With PyTorch's momentum. Flax's own is ten times as slow to follow the weights."""
+    start = nn.initializers.constant(scale)
+    return nn.BatchNorm(
+        not train, momentum=0.9, scale_init=start, use_fast_variance=False, name=name
+    )
 
 
 class LayerNorm(nn.Module):

@@ -8,6 +8,8 @@ from jaxtyping import Array, Float
 
 from research.models.layers.basic import Dense, LayerNorm, gelu
 
+_FIRST_LAYER_SCALE = 0.1  # As Touvron et al., 2021, have it for up to 18 blocks.
+
 
 class FeedForward(nn.Module):
     ratio: float
@@ -30,6 +32,7 @@ class Block(nn.Module):
     dropout: float = 0.0
     stochastic_depth: float = 0.0
     epsilon: float = 1e-5
+    layer_scale: bool = False
 
     @nn.compact
     def __call__(
@@ -37,16 +40,20 @@ class Block(nn.Module):
     ) -> Float[Array, "batch *queries width"]:
         """With `queries`, only that many leading tokens get an output."""
 
-        def dropped(branch: Array) -> Array:
+        def finished(branch: Array, name: str) -> Array:
+            if self.layer_scale:
+                start = nn.initializers.constant(_FIRST_LAYER_SCALE)
+                branch = branch * self.param(f"{name}_scale", start, branch.shape[-1:])
             branch = nn.Dropout(self.dropout, deterministic=not train)(branch)
             whole_examples = tuple(range(1, branch.ndim))
             return nn.Dropout(self.stochastic_depth, whole_examples, not train)(branch)
 
         mix, normed = self.mixer(name="mixer"), LayerNorm(self.epsilon, name="mixer_norm")(x)
         mixed = mix(normed) if queries is None else mix(normed, queries=queries)
-        x = x[..., :queries, :] + dropped(mixed).astype(normed.dtype)  # Sums stay in float32.
+        # The sums stay in float32.
+        x = x[..., :queries, :] + finished(mixed, "mixer").astype(normed.dtype)
         mlp = FeedForward(self.mlp_ratio, self.dropout, name="mlp")
-        return x + dropped(mlp(LayerNorm(self.epsilon, name="mlp_norm")(x), train))
+        return x + finished(mlp(LayerNorm(self.epsilon, name="mlp_norm")(x), train), "mlp")
 
 
 def ramp(last: float, blocks: int) -> list[float]:

@@ -1,7 +1,6 @@
 """From images to grids of patches, and from grids to sequences with a class token."""
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 from einops import rearrange
 from jaxtyping import Array, Float
@@ -35,6 +34,8 @@ class ClassTokenAndPositions(nn.Module):
     The table keeps the grid's shape, so a table for 4 x 8 patches is never taken for 8 x 4.
     """
 
+    registers: int = 0  # Further tokens, between the class token and the patches.
+
     @nn.compact
     def __call__(
         self, grid: Float[Array, "batch rows columns width"]
@@ -43,12 +44,9 @@ class ClassTokenAndPositions(nn.Module):
         token = self.param("class_token", small_normal, (width,))
         token = token + self.param("class_position", small_normal, (width,))
         grid = grid + self.param("positions", small_normal, grid.shape[1:])
-        first = jnp.broadcast_to(token, (batch, 1, width))
+        first = token[None]
+        if self.registers:
+            more = self.param("register_tokens", small_normal, (self.registers, width))
+            first = jnp.concatenate([first, more])
+        first = jnp.broadcast_to(first, (batch, *first.shape))
         return jnp.concatenate([first, grid.reshape(batch, -1, width)], axis=1)
-
-
-def resize_positions(parameters: dict[str, Array], rows: int, columns: int) -> dict[str, Array]:
-    """The parameters of `ClassTokenAndPositions`, for another grid."""
-    table = parameters["positions"]
-    resized = jax.image.resize(table, (rows, columns, table.shape[-1]), "bicubic")
-    return parameters | {"positions": resized}

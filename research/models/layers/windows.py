@@ -29,8 +29,8 @@ class WindowAttention(nn.Module):
         rows, columns = grid.shape[1:3]
         y, x = min(rows, self.window), min(columns, self.window)
         shift = [self.window // 2 * (self.shifted and n > self.window) for n in (rows, columns)]
-        table = self.param("relative_bias", small_normal, ((2 * y - 1) * (2 * x - 1), self.heads))
-        bias = rearrange(table[_relative_offsets(y, x)], "q k h -> h q k")
+        table = self.param("relative_bias", small_normal, (2 * y - 1, 2 * x - 1, self.heads))
+        bias = rearrange(table.reshape(-1, self.heads)[_relative_offsets(y, x)], "q k h -> h q k")
 
         # Padding comes before the roll, or the mask would not lie on the seam.
         grid = pad_to_multiple(grid, (y, x))
@@ -49,7 +49,7 @@ class WindowAttention(nn.Module):
 
 
 def _relative_offsets(rows: int, columns: int) -> Int[np.ndarray, "query key"]:
-    """The bias table's row for each pair of places in a window."""
+    """The flattened bias table's row for each pair of places in a window."""
     y, x = (np.subtract.outer(axis, axis) for axis in np.indices((rows, columns)).reshape(2, -1))
     return (y + rows - 1) * (2 * columns - 1) + x + columns - 1
 

@@ -1,0 +1,69 @@
+"""A trained model as one safetensors file, with all else about it in the file's metadata."""
+
+import dataclasses
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+from flax.traverse_util import flatten_dict, unflatten_dict
+
+from research.base.config import as_dict
+from research.base.errors import UserError
+from research.base.paths import atomic_write
+from research.data.normalization import Normalization
+from research.data.view import View
+from research.models.config import ModelConfig
+from research.pretrained.files import read_safetensors
+from research.pretrained.model import Head, Pretrained
+from research.pretrained.probe import answer_probe, check_same_model, code_of_models
+from research.runs.record import FORMAT_VERSION
+
+_KEY = "research"
+
+
+def export(loaded: Pretrained, file: str | os.PathLike[str]) -> None:
+    if loaded.architecture.module is not None:
+        raise UserError(f"{loaded.name} has its own module, which weights alone cannot hold.")
+    tensors = {
+        k: np.ascontiguousarray(v) for k, v in flatten_dict(loaded.variables, sep="/").items()
+    }
+    about = {
+        "format_version": FORMAT_VERSION,
+        "architecture": as_dict(loaded.architecture),
+        "preprocessing": loaded.view.describe() | loaded.normalization.describe(),
+        "head": dataclasses.asdict(loaded.head),
+        "antialias": loaded.antialias,
+        "digest": loaded.weights_digest,
+        "code": code_of_models(),
+        "answer": answer_probe(loaded.model, loaded.variables, loaded.view.shape).tolist(),
+    }
+    with atomic_write(Path(file).expanduser()) as handle:
+        handle.write(safetensors.numpy.save(tensors, {_KEY: json.dumps(about)}))
+
+
+def read_exported(path: Path) -> Pretrained:
+    tensors, metadata = read_safetensors(path)
+    if _KEY not in metadata:
+        raise UserError(
+            f"{path} was not written by research.export. For a checkpoint of timm or "
+            "transformers, give the folder that holds it and its config.json."
+        )
+    about = json.loads(metadata[_KEY])
+    if about["format_version"] > FORMAT_VERSION:
+        raise UserError(f"{path} was written by a later release. Upgrade to open it.")
+    loaded = Pretrained(
+        str(path),
+        ModelConfig(**about["architecture"]),
+        unflatten_dict(tensors, sep="/"),
+        View.from_record(about["preprocessing"]),
+        Normalization.from_record(about["preprocessing"]),
+        Head(**about["head"] | {"class_names": tuple(about["head"]["class_names"])}),
+        about["antialias"],
+    )
+    if loaded.weights_digest != about["digest"]:
+        raise UserError(f"{path} is damaged: its checksum is wrong.")
+    if about["code"] != code_of_models():
+        check_same_model(loaded, np.array(about["answer"]))
+    return loaded

@@ -1,0 +1,93 @@
+"""The network that a finished training run keeps, and the backbone that a run on features keeps."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from research.base.errors import UserError
+from research.data.normalization import Normalization
+from research.data.view import View
+from research.models.config import ModelConfig
+from research.pretrained.exported import export, read_exported
+from research.pretrained.model import Head, Pretrained
+from research.pretrained.probe import check_same_model, code_of_models
+from research.runs import checkpoints, own_code
+from research.runs.folder import RunFolder
+from research.runs.record import Record
+
+_FILE = "backbone.safetensors"
+
+
+def read_run(folder: RunFolder) -> Pretrained:
+    """From images to outputs. A linear model on features becomes the head of their backbone."""
+    record = folder.require_predictor()
+    if record["experiment"] == "knn":
+        raise UserError(f"{folder.path} is a k-NN run, which has no network of its own.")
+    network = read_network(folder, record)
+    if not record["config"]["features"]:
+        return network
+    if not network.architecture.is_linear:
+        raise UserError(f"{folder.path} is two networks, one on the other's features, not one.")
+    backbone = read_backbone(folder, record)
+    head, scaling = network.variables["params"]["head"], network.normalization
+    kernel = head["kernel"] / np.array(scaling.std)[:, None]
+    bias = head["bias"] - (np.array(scaling.mean)[:, None] * kernel).sum(axis=0)
+    folded = {"kernel": kernel.astype(np.float32), "bias": bias.astype(np.float32)}
+    variables = backbone.variables | {"params": backbone.variables["params"] | {"head": folded}}
+    return dataclasses.replace(
+        backbone, name=network.name, variables=variables, head=network.head, seen=network.seen
+    )
+
+
+def read_network(folder: RunFolder, record: Record) -> Pretrained:
+    """What the run trained. If that was on features, it takes features."""
+    config, inputs = record["config"], record["preprocessing"]
+    architecture = ModelConfig(**record["model"]["architecture"] | {"module": None})
+    if config["model"]["module"]:
+        architecture = kept_config(folder, record).model
+    saved = checkpoints.read_best(folder)
+    names, targets = tuple(record["class_names"]), record.get("targets", {})
+    network = Pretrained(
+        str(folder.path),
+        architecture,
+        saved["variables"],
+        View((inputs["features"],), "float32")
+        if "features" in inputs
+        else View.from_record(inputs),
+        Normalization.from_record(inputs),
+        Head(record["model"]["outputs"], names, config["loss"], targets),
+        seen=folder.read_array("seen"),
+    )
+    if config["model"]["module"] or not code_of_models().items() <= record["code"].items():
+        check_same_model(network, saved["answer"])
+    return network
+
+
+def kept_config(folder: RunFolder, record: Record) -> Any:
+    """The run's config as the user's own code, which it keeps, makes it."""
+    config = own_code.run_kept_config(folder)
+    return config.variant(record["member"]) if hasattr(config, "variant") else config
+
+
+def keep_backbone(folder: RunFolder, backbone: Pretrained, same_as: RunFolder | None) -> None:
+    """So that a run on features predicts without the hub or the run that they came from."""
+    folder.checkpoints_path.mkdir(exist_ok=True)
+    if backbone.architecture.module is not None:
+        RunFolder(Path(backbone.name)).copy_model(_own_backbone(folder))
+    elif not (same_as and folder.link(_FILE, same_as)):
+        export(backbone, folder.checkpoints_path / _FILE)
+
+
+def read_backbone(folder: RunFolder, record: Record) -> Pretrained:
+    view = View.from_record(record["preprocessing"])
+    if _own_backbone(folder).path.exists():
+        backbone = read_run(_own_backbone(folder)).at_size(record["config"]["data"]["image_size"])
+    else:
+        backbone = read_exported(folder.checkpoints_path / _FILE)
+    return dataclasses.replace(backbone, view=view)
+
+
+def _own_backbone(folder: RunFolder) -> RunFolder:
+    return RunFolder(folder.checkpoints_path / "backbone")

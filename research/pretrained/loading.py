@@ -1,0 +1,63 @@
+"""From a name or a path to a model with its weights."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from research.base.config import check_count
+from research.base.errors import UserError
+from research.base.progress import remark
+from research.pretrained import from_timm, from_transformers
+from research.pretrained.exported import read_exported
+from research.pretrained.files import Files, files_of
+from research.pretrained.layout import Layout, UnsupportedError
+from research.pretrained.model import Head, Pretrained
+from research.runs.folder import RunFolder
+
+
+def load(
+    source: str | os.PathLike[str],
+    image_size: int | None = None,
+    num_classes: int | None = None,
+    **options: Any,
+) -> Pretrained:
+    """A Hugging Face name, a folder in timm's or transformers' layout, a run, or an exported file.
+
+    `image_size` resizes its position tables and window biases. `num_classes` gives it a new head,
+    or with 0 none. `options` are `dropout`, `stochastic_depth`, `remat` and Swin's `window`.
+    """
+    name = os.fspath(source)
+    path = Path(name).expanduser()
+    side = None if image_size is None else check_count("image_size", image_size)
+    if path.is_file():
+        loaded = read_exported(path)
+    elif RunFolder(path).read_record():
+        from research.pretrained.from_runs import read_run  # Orbax is slow to import.
+
+        loaded = read_run(RunFolder(path))
+        remark(f"Loaded the run {path}.")
+    else:
+        files = files_of(name)
+        layout = _describe(files)
+        loaded, side = layout.fill(name, files.read_weights()), side or layout.side
+    loaded = loaded.at_size(side).with_options(options)
+    if num_classes is None:
+        return loaded
+    return loaded.with_head(Head(check_count("num_classes", num_classes, least=0)))
+
+
+def _describe(files: Files) -> Layout:
+    config = files.read_json("config.json")
+    try:
+        if "architecture" in config:
+            return from_timm.describe(config)
+        return from_transformers.describe(config, files)
+    except KeyError as error:
+        raise UserError(
+            f"{files.name} is not in timm's or transformers' layout: its settings lack {error}."
+        ) from None
+    except UnsupportedError as error:
+        raise UserError(
+            f"{files.name} has {error}, which is not supported. The plain forms of ViT, DeiT, "
+            "DINOv2, Swin, TNT and ResNet are."
+        ) from None

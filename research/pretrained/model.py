@@ -1,0 +1,131 @@
+"""A model with its weights and preprocessing, and fitting those to another size or task."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from typing import Any, Self
+
+import flax.linen as nn
+import numpy as np
+from flax.traverse_util import flatten_dict, unflatten_dict
+
+from research.base.config import as_dict
+from research.base.errors import UserError, listing
+from research.base.progress import remark
+from research.data.normalization import Normalization
+from research.data.view import View
+from research.models.calling import Tree
+from research.models.config import PRETRAINED, ModelConfig
+from research.models.shapes import outline
+from research.pretrained.resizing import resize_table
+from research.runs.record import digest_of
+
+
+@dataclasses.dataclass(frozen=True)
+class Head:
+    """What a model's outputs mean."""
+
+    outputs: int = 0  # With none, the model gives its pooled features.
+    class_names: tuple[str, ...] = ()
+    loss: str = "auto"  # As the config key; or "other", if it is no choice of one class or number.
+    targets: Mapping[str, float] = dataclasses.field(default_factory=dict)  # A regression's scale.
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Pretrained:
+    """`model.apply(variables, preprocess(images))` gives the outputs."""
+
+    name: str
+    architecture: ModelConfig
+    variables: Tree = dataclasses.field(repr=False)
+    view: View
+    normalization: Normalization
+    head: Head = dataclasses.field(repr=False)
+    antialias: bool = True  # How its own library resizes a position table.
+    # The digests of the examples that it learned from, as far as they are known.
+    seen: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, "S16"), repr=False)
+
+    @functools.cached_property
+    def model(self) -> nn.Module:
+        return self.architecture.build(self.head.outputs)
+
+    @property
+    def class_names(self) -> list[str]:
+        return list(self.head.class_names)
+
+    @functools.cached_property
+    def weights_digest(self) -> str:
+        return digest_of(self.variables)
+
+    @property
+    def digest(self) -> str:
+        """Of all that decides the outputs for an image, except code."""
+        return f"{as_dict(self.architecture)}{self.view}{self.normalization}{self.weights_digest}"
+
+    def preprocess(self, images: Any) -> np.ndarray:
+        """NHWC floats from 8-bit images: an array, or a list of arrays, paths or Pillow images."""
+        scaling = self.normalization
+        return np.concatenate([scaling.finish(scaling.stage(b)) for b in self.view.batches(images)])
+
+    def at_size(self, side: int | None) -> Self:
+        if side is None or (side, side) == self.view.shape[:2]:
+            return self
+        if len(self.view.shape) != 3:
+            raise UserError(f"{self.name} takes vectors, so an image size does not apply.")
+        view = dataclasses.replace(self.view, shape=(side, side, self.view.shape[2]))
+        return self._refitted(view=view)
+
+    def with_options(self, options: Mapping[str, Any]) -> Self:
+        """With other values for the keys that `model.name=pretrained` has."""
+        given = ModelConfig(PRETRAINED, **options).options
+        options = {
+            k: v for k, v in given.items() if v is not None and hasattr(self.architecture, k)
+        }
+        if lacking := [key for key, value in given.items() if value and key not in options]:
+            raise UserError(f"{self.name} is a model without model.{lacking[0]}. Unset it.")
+        architecture = self.architecture.changed(options)
+        same = architecture == self.architecture
+        return self if same else self._refitted(architecture=architecture)
+
+    def with_module(self, architecture: ModelConfig) -> Self:
+        """For a user's module, which takes the weights by their names and shapes."""
+        return self._refitted(architecture=architecture)
+
+    def with_head(self, head: Head) -> Self:
+        """The old head stays if it means the same. A new one starts at zero."""
+        if head == self.head and head.class_names:
+            remark(f"Kept the head of {self.name}, since the classes are the same.")
+            return self
+        if head.outputs:
+            remark(f"Reset the head: {head.outputs:,} outputs, where it had {self.head.outputs:,}.")
+        return self._refitted(head=head)
+
+    def _refitted(self, **changes: Any) -> Self:
+        """With weights of the shapes that these changes call for."""
+        changed = dataclasses.replace(self, **changes)
+        shapes = flatten_dict(outline(changed.model, changed.view.shape).variables, sep="/")
+        own, fitted, resized = flatten_dict(self.variables, sep="/"), {}, []
+        if "head" in changes and not any(path.startswith("params/head/") for path in own | shapes):
+            raise UserError(f"{self.name} has no layer named `head` to replace.")
+        for path, like in shapes.items():
+            if "head" in changes and path.startswith("params/head/"):
+                fitted[path] = np.zeros(like.shape, np.float32)
+            elif path in own and own[path].shape == like.shape:
+                fitted[path] = own[path]
+            elif path in own and path.endswith(("tokens/positions", "relative_bias")):
+                fitted[path] = resize_table(path, own[path], like.shape, self.antialias)
+                resized.append(
+                    f"{path.removeprefix('params/')} {_grid(own[path])} to {_grid(like)}"
+                )
+            else:
+                raise UserError(
+                    f"The weights of {self.name} do not fit: {path} would be {like.shape} for "
+                    f"inputs of {changed.view.shape}. Keep the size and the model keys that it had."
+                )
+        if resized:
+            remark(f"Resized {listing(resized, 2)}.")
+        return dataclasses.replace(changed, variables=unflatten_dict(fitted, sep="/"))
+
+
+def _grid(table: Any) -> str:
+    return "{} x {}".format(*table.shape)
