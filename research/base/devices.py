@@ -11,6 +11,7 @@ import xxhash
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from numpy._core._multiarray_umath import __cpu_features__
 
+from research.base.parallel import reuse_freed_memory
 from research.base.paths import cache_folder
 
 AXIS = "batch"
@@ -65,7 +66,13 @@ def has_fast_bfloat16() -> bool:
     return float(getattr(device, "compute_capability", 8)) >= 8  # NVIDIA's from Ampere on.
 
 
-def cache_compilations() -> None:
+def prepare_for_models() -> None:
+    """It has its full effect only before JAX's first computation."""
+    reuse_freed_memory()
+    _cache_compilations()
+
+
+def _cache_compilations() -> None:
     """Keeps compiled programs between commands, unless the user has a cache of their own."""
     if jax.config.values["jax_compilation_cache_dir"]:
         return

@@ -15,7 +15,8 @@ import threadpoolctl
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_M_ARENA_MAX = -8  # From malloc.h.
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # From malloc.h.
+_REUSED_BYTES = 2**28
 
 
 def core_count() -> int:
@@ -27,8 +28,19 @@ def core_count() -> int:
 
 def share_freed_memory() -> None:
     """Asks glibc for one heap. With one for each thread, freed memory piles up over a stream."""
+    _mallopt(_M_ARENA_MAX, 1)
+
+
+def reuse_freed_memory() -> None:
+    """Asks glibc to keep large blocks. Otherwise each call of a program faults in new pages."""
+    share_freed_memory()
+    _mallopt(_M_MMAP_THRESHOLD, _REUSED_BYTES)
+    _mallopt(_M_TRIM_THRESHOLD, 2 * _REUSED_BYTES)
+
+
+def _mallopt(parameter: int, value: int) -> None:
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
-        mallopt(_M_ARENA_MAX, 1)
+        mallopt(parameter, value)
 
 
 class _OneBlasThread:

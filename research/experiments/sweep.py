@@ -83,7 +83,7 @@ def run(request: Request, destination: Destination) -> tuple[RunFolder, Comparis
 def _check(request: Request, datasets: Datasets) -> list[tuple[Record, Any]]:
     """Each member's record and stack, found before any of them trains."""
     study, members = request.study, request.members
-    devices.cache_compilations()
+    devices.prepare_for_models()
     jax.devices()  # Now, so that the CPU stays one device: whole runs share its cores better.
     if study.baseline is not None:
         check_choice("baseline", study.baseline, list(dict.fromkeys(m.label for m in members)))

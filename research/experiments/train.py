@@ -58,7 +58,7 @@ class TrainJob:
         size = (
             1
             if self.first.streams
-            else stack_size(config, self.first.outline, self.first.plan.splitting.mesh)
+            else stack_size(config, self.first.outline, self.first.plan.splitting)
         )
         self.stack: tuple[Hashable, int] = (
             (self.first.program_key, config.steps, config.epochs),

@@ -85,7 +85,7 @@ class Extractor:
 
     @functools.cached_property
     def _network(self) -> Network:
-        devices.cache_compilations()
+        devices.prepare_for_models()
         model, scaling = self.backbone.model, self.backbone.normalization
         return Network(model, scaling, evaluation_batch(self._shapes))
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from research.base.devices import cache_compilations
+from research.base.devices import prepare_for_models
 from research.base.errors import UserError
 from research.inference.predictor import Predictor, RunPredictor
 from research.models.shapes import outline
@@ -25,7 +25,7 @@ class NetworkPredictor(Predictor):
     def __init__(
         self, loaded: Pretrained, batch: int | None = None, own_loss: Callable | None = None
     ) -> None:
-        cache_compilations()
+        prepare_for_models()
         self.view, self.class_names, self._loaded = loaded.view, loaded.class_names, loaded
         self.model, self.variables, self._own_loss = loaded.model, loaded.variables, own_loss
         batch = batch or evaluation_batch(outline(loaded.model, loaded.view.shape))

@@ -8,6 +8,7 @@ import functools
 from typing import Literal
 
 import flax.linen as nn
+import jax
 from jaxtyping import Array, Float
 
 from research.base.config import option
@@ -67,6 +68,7 @@ class ResNet(Backbone):
                 stride, name = 2 if stage and not number else 1, f"stage{stage}_block{number}"
                 x = Unit(self.width * 2**stage, stride, self.bottleneck, name=name)(x, train)
             maps.append(x)
+        x = jax.lax.optimization_barrier(x)  # Fused with the mean, the last products are slow.
         return Features(x.mean(axis=(1, 2)), tuple(maps))
 
 

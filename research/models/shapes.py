@@ -38,6 +38,7 @@ class Outline:
     layers: list[Layer]
     variables: Tree  # Shapes and types, without values.
     output: Shape  # For one example.
+    convolves: bool
 
     @property
     def parameters(self) -> int:
@@ -98,7 +99,8 @@ def outline(model: nn.Module, example: Shape) -> Outline:
         raise UserError(f"The model must give a row for each example, but {_BATCH} gave {found}.")
 
     flops: collections.Counter[tuple[str, ...]] = collections.Counter()
-    for call, count in _products(program.jaxpr, 0):
+    products = list(_products(program.jaxpr, 0))
+    for call, count, _ in products:
         flops[paths[call]] += count // _BATCH
     weights = collections.defaultdict[tuple[str, ...], dict[str, Shape]](dict)
     for (*module, name), leaf in flatten_dict(variables.get("params", {})).items():
@@ -108,7 +110,9 @@ def outline(model: nn.Module, example: Shape) -> Outline:
         for path in dict.fromkeys([*outputs, *weights])
         if weights[path] or flops[path]
     ]
-    return Outline(layers, variables, result.shape[1:])
+    return Outline(
+        layers, variables, result.shape[1:], any(convolves for *_, convolves in products)
+    )
 
 
 def _without_batch(result: Any) -> Shape | None:
@@ -117,8 +121,8 @@ def _without_batch(result: Any) -> Shape | None:
     return result.shape[1:] if result.shape[:1] == (_BATCH,) else result.shape
 
 
-def _products(program: Jaxpr, call: int) -> Iterator[tuple[int, int]]:
-    """The multiply-adds of each product, with the number of the layer call that it is in."""
+def _products(program: Jaxpr, call: int) -> Iterator[tuple[int, int, bool]]:
+    """For each product: the layer call that it is in, its multiply-adds, and if it convolves."""
     for equation in program.eqns:
         scopes = re.findall(r"layer#(\d+)", str(equation.source_info.name_stack))
         inner, settings = int(scopes[-1]) if scopes else call, equation.params
@@ -129,7 +133,12 @@ def _products(program: Jaxpr, call: int) -> Iterator[tuple[int, int]]:
                 summed = [left[axis] for axis in axes[0][0]]
             else:
                 summed = [right[axis] for axis in axes.rhs_spec[1:]]
-            yield inner, math.prod(out) * math.prod(summed)
-        for part in jaxprs_in_params(settings):
-            for owner, count in _products(part, inner):
-                yield owner, count * (settings.get("length") or 1)
+            yield (
+                inner,
+                math.prod(out) * math.prod(summed),
+                equation.primitive.name != "dot_general",
+            )
+        parts = list(jaxprs_in_params(settings))
+        for part in parts[-1:] if equation.primitive.name == "cond" else parts:  # One branch runs.
+            for owner, count, convolves in _products(part, inner):
+                yield owner, count * (settings.get("length") or 1), convolves

@@ -93,11 +93,13 @@ class Pretrained:
 
     def with_head(self, head: Head) -> Self:
         """The old head stays if it means the same. A new one starts at zero."""
-        if head == self.head and head.class_names:
-            remark(f"Kept the head of {self.name}, since the classes are the same.")
+        if head == self.head and (head.class_names or not head.outputs):
+            if head.outputs:
+                remark("Kept the head, since the classes are the same.")
             return self
         if head.outputs:
-            remark(f"Reset the head: {head.outputs:,} outputs, where it had {self.head.outputs:,}.")
+            before = f"{self.head.outputs:,}" if self.head.outputs else "none"
+            remark(f"Reset the head: {head.outputs:,} outputs, where it had {before}.")
         return self._refitted(head=head)
 
     def _refitted(self, **changes: Any) -> Self:
@@ -105,10 +107,11 @@ class Pretrained:
         changed = dataclasses.replace(self, **changes)
         shapes = flatten_dict(outline(changed.model, changed.view.shape).variables, sep="/")
         own, fitted, resized = flatten_dict(self.variables, sep="/"), {}, []
-        if "head" in changes and not any(path.startswith("params/head/") for path in own | shapes):
+        resets = "head" in changes and changed.head.outputs
+        if resets and not any(path.startswith("params/head/") for path in shapes):
             raise UserError(f"{self.name} has no layer named `head` to replace.")
         for path, like in shapes.items():
-            if "head" in changes and path.startswith("params/head/"):
+            if resets and path.startswith("params/head/"):
                 fitted[path] = np.zeros(like.shape, np.float32)
             elif path in own and own[path].shape == like.shape:
                 fitted[path] = own[path]

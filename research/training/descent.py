@@ -12,6 +12,7 @@ from research.base.devices import replicated
 from research.data.feeds import Feed, Supply
 from research.data.order import Order
 from research.models.calling import Tree
+from research.training.learner import RUNNING
 from research.training.metrics import Metrics
 from research.training.optimizer import Numbers, learning_rate
 from research.training.step import Step, TrainState
@@ -51,6 +52,7 @@ class Descent:
         self.steps_between_logs = math.ceil(max(self.steps / _MOST_LOGS, least))
         self.steps_between_validations = epoch * math.ceil(self.steps / epoch / _MOST_VALIDATIONS)
         self._start, self._programs, self._feed, self._order = start, programs, feed, order
+        self._unrolled = step.plan.splitting.unrolled
         self._numbers = Numbers.of(
             config.optimizer, order.seed, self.steps, order.examples, step.objective.unit
         )
@@ -60,8 +62,10 @@ class Descent:
 
     def advance(self, state: TrainState, count: int) -> TrainState:
         for supply in self._supplies(state, count):
-            # Waiting keeps a fast feed from queueing batches without end.
-            state = self._programs.many(jax.block_until_ready(state), self._numbers, supply)
+            # Waiting for the status also keeps a fast feed from queueing batches without end.
+            if int(state.status) != RUNNING:
+                break
+            state = self._programs.many(state, self._numbers, supply)
         return state
 
     def advance_stack(
@@ -79,7 +83,9 @@ class Descent:
         return list(states)
 
     def _supplies(self, state: TrainState, count: int) -> Iterator[Supply]:
-        return self._feed.supplies(self._order, int(state.step), count)
+        first, size = int(state.step), 1 if self._unrolled else count
+        for start in range(first, first + count, size):
+            yield from self._feed.supplies(self._order, start, size)
 
     def report(self, state: TrainState) -> tuple[TrainState, Metrics]:
         totals, step = {name: float(total) for name, total in state.totals.items()}, int(state.step)

@@ -26,6 +26,8 @@ class Splitting:
     mesh: Mesh
     parts: int
     independent: bool
+    # Within a loop, a CPU takes a hundred times as long over the gradient of a convolution.
+    unrolled: bool = False
 
     def gradient(
         self, measure: Measure, params: Tree, stats: Tree, batch: Any
@@ -63,7 +65,8 @@ class Splitting:
         if not self.independent:
             across = NamedSharding(self.mesh, PartitionSpec(None, AXIS))
             parts = jax.lax.with_sharding_constraint(parts, across)
-        (grads, stats), totals = jax.lax.scan(add, (optax.tree.zeros_like(params), stats), parts)
+        first = optax.tree.zeros_like(params), stats
+        (grads, stats), totals = jax.lax.scan(add, first, parts, unroll=self.unrolled)
         return grads, jax.tree.map(functools.partial(jnp.sum, axis=0), totals), stats
 
 

@@ -39,9 +39,9 @@ def evaluation_batch(outline: Outline) -> int:
     return 2 * cache_sized(outline)
 
 
-def stack_size(config: TrainConfig, outline: Outline, mesh: Mesh) -> int:
+def stack_size(config: TrainConfig, outline: Outline, splitting: Splitting) -> int:
     """How many runs of a study are best trained as one, through vmap."""
-    if config.optimizer.name == "lbfgs" or mesh.size > 1:
+    if config.optimizer.name == "lbfgs" or splitting.mesh.size > 1 or splitting.unrolled:
         return 1
     work = max(outline.flops * config.batch_size, outline.parameters * _FLOPS_TO_UPDATE)
     return int(min(max(_STACKED_FLOPS[devices.on_cpu()] // work, 1), _MOST_STACKED))
@@ -49,7 +49,7 @@ def stack_size(config: TrainConfig, outline: Outline, mesh: Mesh) -> int:
 
 def _start_devices(examples: int, outline: Outline) -> Mesh:
     """For batches of this size. It must come before JAX's first computation to have its effect."""
-    devices.cache_compilations()
+    devices.prepare_for_models()
     worthwhile = min(core_count(), _MOST_CPU_DEVICES, max(1, examples // cache_sized(outline)))
     devices.divide_cpu(max(n for n in range(1, worthwhile + 1) if examples % n == 0))
     return devices.make_mesh()
@@ -74,8 +74,11 @@ def make_plan(config: TrainConfig, outline: Outline) -> Plan:
         share = part // mesh.size
         most = max(1, round(share / cache_sized(outline)))
         parts *= max(n for n in range(1, most + 1) if share % n == 0)
+    unrolled = devices.on_cpu() and outline.convolves and not independent
     gains = devices.has_fast_bfloat16() and outline.flops >= _FLOPS_FOR_BFLOAT16[devices.on_cpu()]
     bfloat16 = gains if config.precision == "auto" else config.precision == "bfloat16"
     return Plan(
-        Splitting(mesh, parts, independent), bfloat16, devices.on_cpu() and outline.parameters < 2e7
+        Splitting(mesh, parts, independent, unrolled),
+        bfloat16,
+        devices.on_cpu() and outline.parameters < 2e7,
     )

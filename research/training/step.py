@@ -87,6 +87,8 @@ class Step:
 
     def many(self, state: TrainState, numbers: Numbers, supply: Supply) -> TrainState:
         """The count is data, so one program serves any grouping of the steps, bit for bit."""
+        if self.plan.splitting.unrolled:  # Then each supply has one step.
+            return self.one(state, numbers, supply, supply.examples[0])
         first = state.step
         return jax.lax.while_loop(
             lambda state: (state.step < first + supply.steps) & (state.status == RUNNING),

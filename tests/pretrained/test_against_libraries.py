@@ -62,7 +62,7 @@ def check(loaded, photos, inputs, outputs, within):
 
 
 def disturbed(model):
-    """Initial biases are 0, norms do nothing and attention is uniform, which would hide mistakes."""
+    """Initial biases are 0 and attention is nearly uniform, which would hide mistakes."""
     import torch
 
     torch.manual_seed(0)

@@ -6,12 +6,15 @@ from collections.abc import Callable
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 Initializer = Callable[..., Array]
 small_normal = nn.initializers.normal(0.02)
 # What PyTorch gives a convolution: uniform within 1 / sqrt(fan in).
 fan_in_uniform = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
+# From this many input channels on, a CPU multiplies matrices faster than it convolves.
+_CHANNELS_FOR_PRODUCTS = 256
 _he_by_outputs = nn.initializers.variance_scaling(2, "fan_out", "normal")
 
 
@@ -44,13 +47,28 @@ class Conv(nn.Module):
     ) -> Float[Array, "batch new_rows new_columns width"]:
         shape = self.size, self.size, x.shape[-1], self.width
         kernel = self.param("kernel", _he_by_outputs, shape)
+        x = x.astype(kernel.dtype)
+        if self.size > 1 and x.shape[-1] < _CHANNELS_FOR_PRODUCTS:
+            return self._convolved(x, kernel)
+        return jax.lax.platform_dependent(x, kernel, cpu=self._by_products, default=self._convolved)
+
+    @nn.nowrap
+    def _convolved(self, x: Array, kernel: Array) -> Array:
+        steps, padding = (self.stride,) * 2, [(self.size // 2,) * 2] * 2
         return jax.lax.conv_general_dilated(
-            x.astype(kernel.dtype),
-            kernel,
-            (self.stride,) * 2,
-            [(self.size // 2,) * 2] * 2,
-            dimension_numbers=("NHWC", "HWIO", "NHWC"),
+            x, kernel, steps, padding, dimension_numbers=("NHWC", "HWIO", "NHWC")
         )
+
+    @nn.nowrap
+    def _by_products(self, x: Array, kernel: Array) -> Array:
+        """A matrix product for each place in the kernel."""
+        (rows, columns), step = x.shape[1:3], self.stride
+        x = jnp.pad(x, ((0, 0), *[(self.size // 2,) * 2] * 2, (0, 0)))
+        places = list(np.ndindex(self.size, self.size))
+        parts = [x[:, i : i + rows : step, j : j + columns : step] for i, j in places]
+        rows_of = (part.reshape(-1, part.shape[-1]) for part in parts)
+        y = sum(part @ kernel[place] for part, place in zip(rows_of, places, strict=True))
+        return jnp.reshape(y, (*parts[0].shape[:3], -1))
 
 
 def batch_norm(train: bool, name: str, scale: float = 1.0) -> nn.BatchNorm:
