@@ -29,6 +29,8 @@ class Extractor:
     def __init__(self, loaded: Pretrained, precision: str = "float32") -> None:
         if not isinstance(loaded.model, Backbone):
             raise UserError(f"{loaded.name} has no features. Subclass research.models.Backbone.")
+        if loaded.architecture.is_linear:
+            raise UserError(f"{loaded.name} is a linear model, whose only features are its inputs.")
         self.backbone = loaded.with_head(Head()) if loaded.architecture.module is None else loaded
         self._shapes, self._precision = outline(self.backbone.model, loaded.view.shape), precision
         encode = functools.partial(self.backbone.model.apply, method="encode")

@@ -1,6 +1,7 @@
 """The page and the terminal summary of a training run."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -68,8 +69,10 @@ def _of_the_test(exhibits: Mapping[str, np.ndarray], record: Record) -> dict[str
 
 
 def _model_name(record: Record) -> str:
-    model = record["config"]["model"]
-    return (model["module"] or model["name"]).partition("(")[0]
+    config = record["config"]
+    if config["model"]["name"] == "pretrained":
+        return ("Frozen " if config["freeze"] else "Tuned ") + PurePath(config["pretrained"]).name
+    return (config["model"]["module"] or config["model"]["name"]).partition("(")[0]
 
 
 def _choice(chosen: Mapping[str, Any]) -> str:

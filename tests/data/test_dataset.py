@@ -101,3 +101,17 @@ def test_held_out_validation_is_the_usual_cut_whatever_the_train_limit(sample):
         data = load("sample", hold_out=True, train_limit=limit)
         assert data.validation.names.tolist() == sample.hold_out()[1].names.tolist()
         assert len({*data.train.names} - {*data.validation.names}) == (limit or 3600)
+
+
+def test_shots_take_as_many_of_each_class_and_nest():
+    np.savez("data.npz", x=np.arange(100.0)[:, None], y=np.repeat([0, 1, 2], [70, 20, 10]))
+    keys = {"hold_out": True, "validation_limit": 4}
+    few, more = (load("data.npz", shots=shots, **keys) for shots in (2, 5))
+    assert np.bincount(more.train.labels).tolist() == [5, 5, 5]
+    assert {*few.train.names} < {*more.train.names}
+    assert few.validation.names.tolist() == more.validation.names.tolist()
+    assert len(few.validation) == 4
+    with pytest.raises(UserError, match="more than the smallest class has: 7"):
+        load("data.npz", shots=8, **keys)
+    with pytest.raises(UserError, match=r"needs data\.hold_out"):
+        load("data.npz", validation_limit=4)

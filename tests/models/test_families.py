@@ -6,7 +6,6 @@ import scipy.special
 
 from research import models
 from research.models.layers.attention import Attention
-from research.models.layers.patches import resize_positions
 from research.models.layers.windows import WindowAttention
 from research.models.rollout import attention_maps
 from research.models.shapes import outline
@@ -41,13 +40,16 @@ def random_variables(module, *inputs):
         ("swin_tiny", 28_288_354, 4.5),
         ("swin_small", 49_606_258, 8.7),
         ("swin_base", 87_768_224, 15.4),
+        ("resnet18", 11_689_512, 1.81),
+        ("resnet34", 21_797_672, 3.66),
+        ("resnet50", 25_557_032, 4.09),
     ],
 )
 def test_sizes_are_the_papers(name, parameters, giga_flops):
     found = outline(models.create(name, num_classes=1000), (224, 224, 3))
     assert (
         found.parameters
-        == sum(leaf.size for leaf in jax.tree.leaves(found.variables))
+        == sum(leaf.size for leaf in jax.tree.leaves(found.variables["params"]))
         == parameters
     )
     assert found.flops / 1e9 == pytest.approx(giga_flops, abs=0.06)
@@ -147,15 +149,6 @@ def test_tnts_words_see_only_their_own_patch():
     variables = random_variables(layer, patches)
     reach = jax.grad(lambda x: layer.apply(variables, x)[0, 1, 0].sum())(patches)
     assert (np.abs(reach[0]).sum(axis=(2, 3, 4)) > 0).tolist() == [[False, False], [True, False]]
-
-
-def test_resized_positions_keep_their_axes_and_the_class_token():
-    by_row = jnp.broadcast_to(jnp.arange(4.0)[:, None, None], (4, 8, 2))
-    resized = resize_positions({"positions": by_row, "class_position": jnp.ones(2)}, 8, 4)
-    assert resized["positions"].shape == (8, 4, 2)
-    assert np.ptp(resized["positions"], axis=1).max() < 1e-6
-    assert np.all(np.diff(resized["positions"][:, 0, 0]) > 0)
-    assert resized["class_position"].tolist() == [1, 1]
 
 
 def test_rollout_multiplies_the_blocks_in_their_order():

@@ -113,6 +113,32 @@ def test_batchnorm_sees_the_whole_batch_across_devices():
     np.testing.assert_allclose(flat(two.params), flat(one.params), atol=1e-5)
 
 
+def test_a_resnet_trains_outside_loops_to_the_same_weights():
+    write_blobs(count=24, shape=(6, 6, 3))
+    keys = {"model__name": "resnet_micro", "model__width": 2, "model__depths": 1, "accumulation": 2}
+    setup = set_up(**keys, **SGD)
+    assert setup.plan.splitting.unrolled
+    (start, unrolled), looped = states(setup, 3), states(on(setup, 1, 2), 3)[1]
+    assert (unrolled.step, unrolled.totals["count"]) == (3, 40)
+    assert np.abs(flat(unrolled.stats) - flat(start.stats)).max() > 0.01
+    np.testing.assert_allclose(flat(unrolled[2:4]), flat(looped[2:4]), atol=1e-4)
+
+
+def test_layer_decay_scales_each_level_of_a_step():
+    write_blobs(count=16, shape=(8, 8, 3))
+    steps = []
+    for decay in (1, 0.5):
+        start, after = states(set_up(**VIT, **SGD, optimizer__layer_decay=decay), 1)
+        steps.append(
+            {name: flat(after.params[name]) - flat(own) for name, own in start.params.items()}
+        )
+    shares = {"head": 1, "norm": 1, "block1": 0.5, "block0": 0.25, "tokens": 0.125, "stem": 0.125}
+    assert steps[0].keys() == shares.keys()
+    for name, share in shares.items():
+        assert np.abs(steps[0][name]).max() > 1e-4
+        np.testing.assert_allclose(steps[1][name], share * steps[0][name], atol=1e-6)
+
+
 def test_accumulation_of_a_users_module_gives_the_whole_batchs_gradient():
     write_blobs()
     whole, parts = (
