@@ -59,15 +59,15 @@ def test_features_are_cached_by_example_weights_and_preprocessing(arrays, comman
         assert code == 0, output
         return [line.split()[2] for line in output.splitlines() if line.startswith("Finding")]
 
-    assert computed("--config.data.train_limit=20") == ["40", "20"]
+    assert computed("--config.data.train_limit=20") == ["20", "40"]
     assert computed() == ["40"]
     assert computed("--fresh") == []
-    assert computed("--config.data.crop_fraction=1") == ["40", "60"]
+    assert computed("--config.data.crop_fraction=1") == ["60", "40"]
     max(cache_folder().glob("features/*"), key=lambda p: p.stat().st_mtime_ns).write_bytes(b"PK")
-    assert computed("--config.data.crop_fraction=1", "--fresh") == ["60"]
+    assert computed("--config.data.crop_fraction=1", "--fresh") == ["40"]
     write_timm(tensors=vit_tensors(seed=1))
     assert f"the weights of {Path('hub').absolute()}" in command(*KNN)[1]
-    assert computed("--fresh") == ["40", "60"]
+    assert computed("--fresh") == ["60", "40"]
 
 
 def test_an_interrupted_extraction_keeps_what_it_found(arrays, command, monkeypatch):
@@ -81,7 +81,7 @@ def test_an_interrupted_extraction_keeps_what_it_found(arrays, command, monkeypa
         patch.setattr(extractor, "evaluation_batch", lambda _: 2)
         patch.setattr(extractor.interrupts, "answer", second_stops)
         assert command(*KNN)[0] == 130
-    assert "Finding features: 24 in" in command(*KNN)[1]
+    assert "Finding features: 44 in" in command(*KNN)[1]
 
 
 def test_a_linear_probe_exports_as_one_model(arrays, command):
