@@ -64,5 +64,6 @@ class DataConfig(Section):
             raise UserError("data.source is empty. Give a path, `sample` or `tfds:NAME`.")
         if self.shots and self.train_limit:
             raise UserError("data.shots and data.train_limit are both set. Keep one.")
+        self.hold_out |= bool(self.shots)  # Or validation would take some of them.
         if self.source != "sample" and not self.source.startswith("tfds:"):
             self.source = os.path.abspath(os.path.expanduser(self.source))

@@ -99,9 +99,7 @@ class Dataset:
 
     @property
     def view(self) -> View:
-        store = self.train.images.store
-        framing = self.originals.framing if self.originals else None
-        return View(tuple(store.shape), str(store.dtype), framing)
+        return View.of(self.train.images.store, self.originals)
 
     def as_features(self, width: int, features_of: Callable[[Split], np.ndarray]) -> Self:
         """The same splits, with a vector in the place of each image."""

@@ -43,6 +43,10 @@ class Decoded:
     faults: dict[int, str]  # Why each unreadable row is.
     whole: Originals | None  # None for feature vectors.
 
+    @property
+    def view(self) -> View:
+        return View.of(self.store, self.whole)
+
     def check(self, examples: Listing, source: str) -> None:
         if self.faults:
             lines = [f"\n  {examples.names[row]}: {why}" for row, why in self.faults.items()]

@@ -72,6 +72,8 @@ class Originals:
     def read(self, row: int, shape: Shape, box: Box | None = None) -> np.ndarray:
         image = self.images[self.numbers[row]]
         if isinstance(image, np.ndarray):
+            if image.shape == shape and not (box or self.framing):
+                return image
             return conform(image, shape, box or self.framing)
         try:
             return decode(image, shape, box or self.framing)[0]

@@ -12,6 +12,7 @@ from PIL import Image
 from research.base.errors import UserError
 from research.base.parallel import thread_map
 from research.data.images import Framing, Shape, UnreadableError, conform, decode
+from research.data.stores import Originals, Store
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,6 +20,10 @@ class View:
     shape: tuple[int, ...]  # (height, width, channels), or (features,).
     dtype: str = "uint8"
     framing: Framing | None = None  # Without one: bicubic by the shorter side, and a centre crop.
+
+    @classmethod
+    def of(cls, store: Store, originals: Originals | None) -> Self:
+        return cls(tuple(store.shape), str(store.dtype), originals.framing if originals else None)
 
     @classmethod
     def from_record(cls, saved: Mapping[str, Any]) -> Self:

@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from research.base.progress import progress
+from research.base.errors import UserError
+from research.base.progress import progress, say
 from research.data import images, labels
 from research.data.dataset import Split, apply_limits, list_examples
 from research.data.decoding import Decoded, decode_all
 from research.data.listing import SPLITS, Listing
+from research.data.seen import was_seen
 from research.experiments import findings
 from research.experiments.configs import Audit
 from research.knn.distances import Metric
@@ -53,6 +55,8 @@ def run(config: Audit, destination: Destination) -> RunFolder:
         "preprocessing": {"shape": list(decoded.store.shape)},
         "fingerprint": {s: everything.take(examples.splits == s).fingerprint() for s in SPLITS},
     }
+    if borrowed:
+        _check_can_judge(borrowed.model, everything, decoded)
     record = make_record("audit", config, data, _CODE, borrowed=borrowed.code if borrowed else {})
     # Mending the data and auditing again is the normal thing to do, so that starts a new folder.
     with dataclasses.replace(destination, make_way=True).claim(record) as folder:
@@ -60,7 +64,7 @@ def run(config: Audit, destination: Destination) -> RunFolder:
             return folder
         readable = np.setdiff1d(everything.rows, list(decoded.faults))
         features = None
-        if borrowed and borrowed.extractor and class_names:
+        if borrowed and borrowed.extractor:
             viewed = decode_all(examples, config.data, borrowed.model.view)
             features = borrowed.extractor.of(Split.of(examples, viewed, targets).take(readable))
         by_neighbors, agreement = _by_neighbors(
@@ -87,6 +91,14 @@ def run(config: Audit, destination: Destination) -> RunFolder:
         write_report(folder, result)
         folder.write_result(result)
     return folder
+
+
+def _check_can_judge(model: Any, examples: Split, decoded: Decoded) -> None:
+    if examples.labels.dtype.kind == "f":
+        raise UserError("Features are for judging classes, and these are numbers. Unset features.")
+    few = examples.take(np.setdiff1d(examples.rows, list(decoded.faults))).spread(200)
+    if was_seen(model.seen, few, decoded.view, decoded.whole).mean() > 0.05:
+        say(f"{model.name} has learned these labels, so it will doubt few of them.")
 
 
 def _describe(examples: Listing, row: int) -> tuple[str, str, str]:

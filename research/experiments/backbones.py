@@ -4,15 +4,14 @@ import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
 
-import numpy as np
+import xxhash
 
 from research import pretrained
 from research.base.errors import UserError
 from research.base.progress import say
 from research.data.config import DataConfig
 from research.data.dataset import Dataset, Split
-from research.data.decoding import digests_in
-from research.data.view import View
+from research.data.seen import was_seen
 from research.inference import extractor
 from research.inference.extractor import Extractor
 from research.pretrained import from_runs
@@ -31,16 +30,20 @@ class Borrowed:
         loaded = pretrained.load(name, data.image_size)
         self.model = dataclasses.replace(loaded, view=loaded.view.cropped(data.crop_fraction))
         self.extractor = Extractor(self.model, precision) if precision else None
+        # One checkpoint is another model at another size or crop.
+        varied = [f"{value:g}" for value in (data.image_size, data.crop_fraction) if value]
+        self._label = f"{name} at {', '.join(varied)}" if varied else name
         self._kept_in: RunFolder | None = None
 
     @property
     def code(self) -> Mapping[str, str]:
-        """For a run's record, so that other weights under the same name make another run."""
-        weights = {f"the weights of {self.model.name}": self.model.weights_digest}
-        return weights | hash_code(extractor.CODE if self.extractor else ())
+        """For a run's record, so that another model under the same name make another run."""
+        digest = xxhash.xxh3_128_hexdigest(f"{self.model.digest}{self.model.head}".encode())
+        return {f"the weights of {self._label}": digest} | hash_code(
+            extractor.CODE if self.extractor else ()
+        )
 
     def applied_to(self, data: Dataset) -> Dataset:
-        self._check_unseen(data)
         return data.as_features(self.extractor.width, self.extractor.of) if self.extractor else data
 
     def keep_in(self, folder: RunFolder) -> None:
@@ -48,18 +51,12 @@ class Borrowed:
             from_runs.keep_backbone(folder, self.extractor.backbone, self._kept_in)
             self._kept_in = folder
 
-    def _check_unseen(self, data: Dataset) -> None:
-        """One of our runs may have learned from the very examples that now test it."""
-        if not len(self.model.seen):
-            return
-        name, record = self.model.name, RunFolder(Path(self.model.name)).require_record()
-        view = View.from_record(record["preprocessing"])
+    def check_unseen(self, data: Dataset) -> list[str]:
+        """One of our runs may have learned from the very examples that now score it."""
+        name, cautions = Path(self.model.name).name, []
 
         def seen(split: Split) -> int:
-            digests = split.digests
-            if view != data.view and data.originals:
-                digests = digests_in(view, data.originals, split.rows)
-            return int(np.isin(digests, self.model.seen).sum())
+            return int(was_seen(self.model.seen, split, data.view, data.originals).sum())
 
         if (count := seen(data.test)) > _MOST_SEEN * len(data.test):
             raise UserError(
@@ -67,7 +64,11 @@ class Borrowed:
                 "test would flatter it. Use the source's splits and data.seed as that run did."
             )
         if count:
-            say(f"{name} learned from {count:,} of these test examples.")
-        few = data.hold_out()[1].spread(200)
-        if seen(few) > _MOST_SEEN * len(few):
-            say(f"{name} has seen these validation examples, which flatters their scores.")
+            cautions.append(f"{name} learned from {count:,} of the test examples.")
+        if seen(few := (data.validation or data.train).spread(200)) > _MOST_SEEN * len(few):
+            cautions.append(
+                f"{name} has seen the validation examples, which flatters their scores."
+            )
+        for caution in cautions:
+            say(caution)
+        return cautions

@@ -23,6 +23,11 @@ class Inputs(Section):
         "float32", "Of that model's products. bfloat16 is faster on hardware that has it."
     )
 
+    @property
+    def idle_keys(self) -> dict[str, str]:
+        """The keys that other keys leave without effect, and why."""
+        return {} if self.features else {"features_precision": "without features"}
+
     def resolve(self) -> None:
         """Spells paths so that they mean the same from any working directory."""
         self.data.resolve()
@@ -45,6 +50,10 @@ class KNNExperiment(KNNConfig, Experiment):
 
 @dataclasses.dataclass
 class TrainExperiment(TrainConfig, Experiment):
+    @property
+    def idle_keys(self) -> dict[str, str]:
+        return super().idle_keys | super(TrainConfig, self).idle_keys
+
     def resolve(self) -> None:
         super().resolve()
         self.pretrained = resolve_path(self.pretrained)

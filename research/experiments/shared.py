@@ -6,8 +6,6 @@ import threading
 from collections.abc import Callable, Hashable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
-import numpy as np
-
 from research.base.config import as_dict
 from research.data.dataset import Dataset, Split, load_dataset
 from research.experiments.configs import Inputs
@@ -24,6 +22,7 @@ class Shared:
 
     def __init__(self, data: Dataset, borrowed: "Borrowed | None" = None) -> None:
         self.data, self.borrowed = data, borrowed
+        self._cautions = borrowed.check_unseen(data) if borrowed else []
         self._made: dict[Hashable, Any] = {}
         self._locks: dict[Hashable, Any] = collections.defaultdict(threading.Lock)
 
@@ -42,11 +41,11 @@ class Shared:
 
     def keep_inputs(self, folder: RunFolder) -> None:
         """What a fitted run needs in order to read new data, and to know old."""
-        seen = self.data.seen()
+        seen = [(self.data.view, self.data.seen())]
         if self.borrowed:
-            seen = np.concatenate([seen, self.borrowed.model.seen])
+            seen += self.borrowed.model.seen
             self.borrowed.keep_in(folder)
-        folder.write_array("seen", len(seen), [seen])
+        folder.write_seen(seen)
 
     def describe(self, *validated: Split) -> dict[str, Any]:
         """What a run folder records about its data, given the examples that validate it."""
@@ -56,7 +55,10 @@ class Shared:
             return {name: [split.identity() for split in splits] for name, splits in parts.items()}
 
         scored_on = self.once(("scored on", *map(id, validated)), identities)
-        return self.once("description", self.data.describe) | {"scored_on": scored_on}
+        return self.once("description", self.data.describe) | {
+            "scored_on": scored_on,
+            "cautions": self._cautions,
+        }
 
 
 class Datasets:

@@ -109,7 +109,7 @@ def members_of(
     found: dict[Any, Member] = {}
     unused = []
     for (name, point), (config, refusals) in zip(cases, tried, strict=True):
-        given, idle = {**overrides, **point}, dict(getattr(config, "idle_keys", {}))
+        given, idle = {**overrides, **point}, dict(config.idle_keys)
         idle |= dict.fromkeys(_LENGTHS * (stepped and not _is_stepped(config)), "")
         if idle.keys() & given.keys():
             config, _ = _with_keys(

@@ -13,6 +13,7 @@ from research.data.config import DataConfig
 from research.data.dataset import Split, within_limits
 from research.data.decoding import decode_all
 from research.data.listing import TEST, Listing
+from research.data.seen import was_seen
 from research.data.sources import read_source
 from research.inference.predictor import RunPredictor
 from research.inference.robustness import check_corruptible, robustness
@@ -58,7 +59,7 @@ def evaluate(
     decoded.check(examples, config.source)
     scored = Split.of(examples, decoded, targets[kept])
 
-    seen = np.isin(scored.digests, predictor.folder.read_array("seen"))
+    seen = was_seen(predictor.folder.read_seen(), scored, predictor.view, decoded.whole)
     if unseen_only and seen.all():
         raise UserError(
             f"The run learned from all of {source}. Add --split=all to score it anyway."

@@ -86,7 +86,7 @@ def read_safetensors(path: Path) -> tuple[Tensors, dict[str, str]]:
             return {name: file.get_tensor(name) for name in names}, file.metadata() or {}
     except safetensors.SafetensorError as error:
         raise UserError(
-            f"{path} is cut short or damaged ({error}). Delete {path.resolve()} and fetch it again."
+            f"{path} is cut short or damaged ({error}). Put a whole copy at {path.resolve()}."
         ) from None
 
 

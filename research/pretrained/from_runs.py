@@ -58,7 +58,7 @@ def read_network(folder: RunFolder, record: Record) -> Pretrained:
         else View.from_record(inputs),
         Normalization.from_record(inputs),
         Head(record["model"]["outputs"], names, config["loss"], targets),
-        seen=folder.read_array("seen"),
+        seen=folder.read_seen(),
     )
     if config["model"]["module"] or not code_of_models().items() <= record["code"].items():
         check_same_model(network, saved["answer"])

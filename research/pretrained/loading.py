@@ -1,5 +1,6 @@
 """From a name or a path to a model with its weights."""
 
+import dataclasses
 import os
 from pathlib import Path
 from typing import Any
@@ -30,6 +31,8 @@ def load(
     path = Path(name).expanduser()
     side = None if image_size is None else check_count("image_size", image_size)
     if path.is_file():
+        if path.suffix != ".safetensors":
+            raise UserError(f"{name} is not a .safetensors file. Give one, or a model's folder.")
         loaded = read_exported(path)
     elif RunFolder(path).read_record():
         from research.pretrained.from_runs import read_run  # Orbax is slow to import.
@@ -43,7 +46,11 @@ def load(
     loaded = loaded.at_size(side).with_options(options)
     if num_classes is None:
         return loaded
-    return loaded.with_head(Head(check_count("num_classes", num_classes, least=0)))
+    count = check_count("num_classes", num_classes, least=0)
+    head = Head(count, tuple(map(str, range(count))), "other" if count == 1 else "auto")
+    return dataclasses.replace(
+        loaded, head=dataclasses.replace(loaded.head, class_names=())
+    ).with_head(head)
 
 
 def _describe(files: Files) -> Layout:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 import flax.linen as nn
+import jax
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
@@ -13,8 +14,9 @@ from research.base.config import as_dict
 from research.base.errors import UserError, listing
 from research.base.progress import remark
 from research.data.normalization import Normalization
+from research.data.seen import Seen
 from research.data.view import View
-from research.models.calling import Tree
+from research.models.calling import Tree, mode
 from research.models.config import PRETRAINED, ModelConfig
 from research.models.shapes import outline
 from research.pretrained.resizing import resize_table
@@ -42,8 +44,8 @@ class Pretrained:
     normalization: Normalization
     head: Head = dataclasses.field(repr=False)
     antialias: bool = True  # How its own library resizes a position table.
-    # The digests of the examples that it learned from, as far as they are known.
-    seen: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, "S16"), repr=False)
+    # The examples that it learned from, as far as they are known.
+    seen: Seen = dataclasses.field(default=(), repr=False)
 
     @functools.cached_property
     def model(self) -> nn.Module:
@@ -92,11 +94,14 @@ class Pretrained:
         return self._refitted(architecture=architecture)
 
     def with_head(self, head: Head) -> Self:
-        """The old head stays if it means the same. A new one starts at zero."""
-        if head == self.head and (head.class_names or not head.outputs):
-            if head.outputs:
-                remark("Kept the head, since the classes are the same.")
+        """The old head stays if its classes are the same. A new dense one starts at zero."""
+        if head.class_names and head.class_names == self.head.class_names:
+            remark("Kept the head, since the classes are the same.")
             return self
+        if not (head.outputs or self.head.outputs):
+            return self
+        if head.outputs and self.architecture.is_linear:
+            raise UserError(f"{self.name} is a head alone, so it has nothing for other labels.")
         if head.outputs:
             before = f"{self.head.outputs:,}" if self.head.outputs else "none"
             remark(f"Reset the head: {head.outputs:,} outputs, where it had {before}.")
@@ -107,12 +112,20 @@ class Pretrained:
         changed = dataclasses.replace(self, **changes)
         shapes = flatten_dict(outline(changed.model, changed.view.shape).variables, sep="/")
         own, fitted, resized = flatten_dict(self.variables, sep="/"), {}, []
-        resets = "head" in changes and changed.head.outputs
-        if resets and not any(path.startswith("params/head/") for path in shapes):
+        head = (
+            {path for path in own | shapes if path.split("/")[1] == "head"}
+            if "head" in changes
+            else set()
+        )
+        if dropped := sorted(own.keys() - shapes.keys() - head):
+            raise UserError(f"This model has no place for {listing(dropped, 3)} of {self.name}.")
+        if changed.head.outputs and "head" in changes and not head:
             raise UserError(f"{self.name} has no layer named `head` to replace.")
+        # Zeros in a head of several layers would stay zeros.
+        first = _initial(changed) if any(path.count("/") > 2 for path in head) else {}
         for path, like in shapes.items():
-            if resets and path.startswith("params/head/"):
-                fitted[path] = np.zeros(like.shape, np.float32)
+            if path in head:
+                fitted[path] = np.asarray(first.get(path, np.zeros(like.shape, np.float32)))
             elif path in own and own[path].shape == like.shape:
                 fitted[path] = own[path]
             elif path in own and path.endswith(("tokens/positions", "relative_bias")):
@@ -128,6 +141,11 @@ class Pretrained:
         if resized:
             remark(f"Resized {listing(resized, 2)}.")
         return dataclasses.replace(changed, variables=unflatten_dict(fitted, sep="/"))
+
+
+def _initial(loaded: Pretrained) -> dict[str, Any]:
+    start = jax.jit(functools.partial(loaded.model.init, **mode(loaded.model, False)))
+    return flatten_dict(start(jax.random.key(0), np.zeros((1, *loaded.view.shape), "f4")), sep="/")
 
 
 def _grid(table: Any) -> str:

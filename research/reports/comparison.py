@@ -163,7 +163,8 @@ class Comparison:
                 "Some variants were validated on other examples than the baseline, so they have no "
                 "paired difference, and their ranks compare unlike things."
             )
-        return notes + self.remarks
+        cautions = (caution for run in runs for caution in run.record.get("cautions", ()))
+        return [*notes, *dict.fromkeys(cautions), *self.remarks]
 
     def _pairs(self, variant: Variant, split: str) -> Iterator[tuple[bool, float]]:
         """For each pair of runs: whether they were scored on the same examples, and the gain."""

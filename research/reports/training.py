@@ -70,9 +70,12 @@ def _of_the_test(exhibits: Mapping[str, np.ndarray], record: Record) -> dict[str
 
 def _model_name(record: Record) -> str:
     config = record["config"]
-    if config["model"]["name"] == "pretrained":
+    if config["model"]["name"] == "pretrained" and not config["model"]["module"]:
         return ("Frozen " if config["freeze"] else "Tuned ") + PurePath(config["pretrained"]).name
-    return (config["model"]["module"] or config["model"]["name"]).partition("(")[0]
+    return (
+        "Frozen " * config["freeze"]
+        + (config["model"]["module"] or config["model"]["name"]).partition("(")[0]
+    )
 
 
 def _choice(chosen: Mapping[str, Any]) -> str:

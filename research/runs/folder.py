@@ -14,6 +14,7 @@ import numpy as np
 
 from research.base.errors import UserError
 from research.base.paths import atomic_write
+from research.data.view import View
 from research.runs.record import FORMAT_VERSION, Record
 
 BEST = "best"  # The checkpoint that predicts.
@@ -169,6 +170,16 @@ class RunFolder:
                         file, header | {"shape": (count, *batch.shape[1:])}
                     )
                 file.write(batch.data)
+
+    def read_seen(self) -> list[tuple[View, np.ndarray]]:
+        lots, digests = self._read_json("checkpoints/seen.json")["lots"], self.read_array("seen")
+        parts = np.split(digests, np.cumsum([lot["count"] for lot in lots[:-1]], dtype=int))
+        return [(View.from_record(lot), part) for lot, part in zip(lots, parts, strict=True)]
+
+    def write_seen(self, seen: Sequence[tuple[View, np.ndarray]]) -> None:
+        lots = [view.describe() | {"count": len(digests)} for view, digests in seen]
+        self.write_array("seen", sum(lot["count"] for lot in lots), (part for _, part in seen))
+        self._write_json("checkpoints/seen.json", {"lots": lots})
 
     def link(self, name: str, same_as: "RunFolder") -> bool:
         """Shares a file of another run's checkpoints, if it can. Either run can still be moved."""

@@ -150,7 +150,7 @@ class TrainConfig(Section):
             )
         if optimizer.name == "lbfgs":
             self._check_convex()
-        plain = {key: value for key, value, *_ in settings(TrainConfig())}
+        plain = {key: value for key, value, *_ in settings(type(self)())}
         for key, value, *_ in settings(self):
             if key in self.idle_keys and value != plain.get(key, 0):
                 remark(f"{key} has no effect {self.idle_keys[key]}.")

@@ -5,6 +5,7 @@ import json
 import shutil
 from pathlib import Path
 
+import flax.linen as nn
 import jax
 import numpy as np
 import pytest
@@ -12,9 +13,12 @@ import scipy.special
 
 import research
 from research import audit, evaluate, export, predict, pretrained
-from research.base.errors import Stopped
+from research.base.errors import Stopped, UserError
 from research.base.paths import cache_folder
+from research.data.view import View
 from research.inference import extractor
+from research.models.config import ModelConfig
+from research.pretrained.model import Head, Pretrained
 from tests import checkpoints
 from tests.checkpoints import CLASSES, as_timm_sees, vit_tensors, write_timm
 from tests.helpers import read_csv, trained, true_predictions, write_blobs, write_image
@@ -65,6 +69,8 @@ def test_features_are_cached_by_example_weights_and_preprocessing(arrays, comman
     assert computed("--config.data.crop_fraction=1") == ["60", "40"]
     max(cache_folder().glob("features/*"), key=lambda p: p.stat().st_mtime_ns).write_bytes(b"PK")
     assert computed("--config.data.crop_fraction=1", "--fresh") == ["40"]
+    write_timm(num_heads=1)
+    assert "holds a different run" in command(*KNN)[1]
     write_timm(tensors=vit_tensors(seed=1))
     assert f"the weights of {Path('hub').absolute()}" in command(*KNN)[1]
     assert computed("--fresh") == ["60", "40"]
@@ -134,6 +140,40 @@ def test_a_run_that_learned_from_the_test_examples_is_refused(arrays, command):
         code, output = command(*flags, "--config.data.seed=1", *more)
         assert code == 1
         assert "of these 12 test examples" in output
+
+    write_blobs("other.npz", shape=(10, 10, 3), seed=1)
+    keys = {"model__name": "pretrained", "pretrained": "run", "data__image_size": 8, "steps": 1}
+    trained("other.npz", "heir", **keys)
+    flags[-2:] = ["--config.features=heir"]
+    assert "of these 12 test examples" in command(*flags, "--config.data.seed=1")[1]
+    assert command(*flags, "--sweep=seed=0", "--workdir=study")[0] == 0
+    assert "heir has seen the validation examples" in Path("study/table.md").read_text()
+
+
+def test_a_users_module_gets_a_head_that_can_learn_and_loses_no_weight(arrays):
+    class Net(nn.Module):
+        num_classes: int
+        depth: int = 2
+
+        @nn.compact
+        def __call__(self, x):
+            for _ in range(self.depth):
+                x = nn.Dense(4)(x)
+            return Layers(self.num_classes, name="head")(x)
+
+    class Layers(nn.Module):
+        outputs: int
+
+        @nn.compact
+        def __call__(self, x):
+            return nn.Dense(self.outputs)(nn.relu(nn.Dense(4)(x)))
+
+    variables = Net(3).init(jax.random.key(1), np.zeros((1, 5)))
+    loaded = Pretrained("net", ModelConfig(module=Net), variables, View((5,)), None, Head(3))
+    head = loaded.with_head(Head(2)).variables["params"]["head"]
+    assert all(layer["kernel"].any() for layer in head.values())
+    with pytest.raises(UserError, match="no place for params/Dense_1/bias"):
+        loaded.with_module(ModelConfig(module=Net(3, depth=1)))
 
 
 @pytest.mark.parametrize(

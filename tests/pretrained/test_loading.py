@@ -104,6 +104,7 @@ def cut_short(name):
     [
         (lambda: "no such thing", "no file or folder"),
         (lambda: "models/gone.safetensors", "no file or folder"),
+        (lambda: write_timm() / "config.json", "not a .safetensors file"),
         (lambda: ".", "has no config.json"),
         (lambda: cut_short("model.safetensors"), "model.safetensors is cut short"),
         (lambda: cut_short("config.json"), "config.json is cut short"),
@@ -128,7 +129,7 @@ def test_a_new_size_and_head_are_logged_and_leave_the_rest(capsys):
     after, log = loaded.variables["params"], capsys.readouterr().err
     assert "Resized tokens/positions 3 x 3 to 5 x 5" in log
     assert "Reset the head: 5 outputs, where it had 3" in log
-    assert (loaded.class_names, loaded.model.stochastic_depth) == ([], 0.1)
+    assert (loaded.class_names, loaded.model.stochastic_depth) == ([*"01234"], 0.1)
     assert outputs(loaded, loaded.preprocess(IMAGES)).tolist() == [[0] * 5] * 2
     for name in ("class_token", "class_position"):
         np.testing.assert_array_equal(after["tokens"][name], before["tokens"][name])
