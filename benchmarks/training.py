@@ -5,18 +5,14 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 from absl import app, flags
 
 from benchmarks import training_peers as peers
 from benchmarks.harness import in_fresh_process, print_header, print_row, run_main, verdict
+from benchmarks.training_ours import our_seconds
 from research.base.config import as_dict
-from research.base.devices import has_fast_bfloat16, replicated
-from research.data.dataset import load_dataset
-from research.experiments.configs import TrainExperiment
-from research.experiments.setup import Setup
-from research.experiments.shared import Shared
+from research.base.devices import has_fast_bfloat16
 from research.models.config import ModelConfig
 
 FASHION = flags.DEFINE_string("fashion", None, "Fashion-MNIST's IDX files.", required=True)
@@ -51,24 +47,6 @@ def whole_command(config: str, source: str) -> tuple[float, dict[str, Any]]:
     with tempfile.TemporaryDirectory() as folder:
         seconds, _ = run_main(folder, f"--config={config}", f"--config.data.source={source}")
         return seconds, json.loads(Path(folder, "run/result.json").read_text())
-
-
-def our_seconds(source: str, model: ModelConfig, batch: int, steps: int | None) -> float:
-    """For a step of the trainer that `research.main` runs; or, without `steps`, an epoch."""
-    config = TrainExperiment(model=model, batch_size=batch, steps=10**6)
-    config.data.source, config.optimizer.weight_decay, config.optimizer.warmup = source, 0.01, 0
-    data = load_dataset(config.data)
-    learner = Setup.of(config, Shared(data), data.train).learner()
-    state = jax.device_put(learner.start(), replicated(learner.mesh))
-    count = steps or -(-len(data.train) // batch)
-
-    def advance() -> None:
-        nonlocal state
-        state = jax.block_until_ready(learner.advance(state, count))
-
-    seconds = peers.median_seconds(advance)
-    assert int(state.step) % count == 0 == int(state.status)
-    return seconds / (steps or 1)
 
 
 def logistic(source: str) -> None:

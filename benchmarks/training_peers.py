@@ -56,24 +56,38 @@ def torch_mlp_epoch(source: str, hidden: tuple[int, ...], batch: int) -> float:
     return median_seconds(epoch)
 
 
-def timm_step(model: dict[str, Any], shape: tuple[int, ...], batch: int, bfloat16: bool) -> float:
-    """Eager, with fused AdamW and fused attention. `model` holds our own `model.*` keys."""
+def timm_step(
+    model: dict[str, Any],
+    shape: tuple[int, ...],
+    batch: int,
+    bfloat16: bool,
+    compiled: bool = False,
+    device: str = "cpu",
+) -> float:
+    """With fused AdamW and fused attention. `model` holds our own `model.*` keys."""
     import torch
 
-    network, family = _timm_model(model, shape), model["name"].split("_")[0]
+    network, family = _timm_model(model, shape).to(device), model["name"].split("_")[0]
+    network = torch.compile(network) if compiled else network
     optimizer = torch.optim.AdamW(network.parameters(), fused=True)
-    x, y = torch.randn(batch, shape[2], *shape[:2]), torch.randint(10, (batch,))
+    x, y = (
+        torch.randn(batch, shape[2], *shape[:2]).to(device),
+        torch.randint(10, (batch,)).to(device),
+    )
     if family != "tnt":
         x = x.contiguous(memory_format=torch.channels_last)
+    count = 1 if device == "cpu" else 10  # A GPU is waited for only after the last.
 
-    def step() -> None:
-        with torch.autocast("cpu", enabled=bfloat16):
-            loss = torch.nn.functional.cross_entropy(network(x), y)
-        loss.backward()
-        optimizer.step()
-        optimizer.zero_grad()
+    def steps() -> None:
+        for _ in range(count):
+            with torch.autocast(device, torch.bfloat16, enabled=bfloat16):
+                loss = torch.nn.functional.cross_entropy(network(x), y)
+            loss.backward()
+            optimizer.step()
+            optimizer.zero_grad()
+        loss.item()
 
-    return median_seconds(step)
+    return median_seconds(steps) / count
 
 
 def _timm_model(keys: dict[str, Any], shape: tuple[int, ...]) -> Any:

@@ -1,8 +1,7 @@
 """Writes a trained run as one file: python -m research.export --workdir=RUN FILE.safetensors"""
 
-from pathlib import Path
-
 from research.base import flags as cli
+from research.base import remote
 from research.base.errors import UserError
 from research.base.progress import printable
 
@@ -22,7 +21,7 @@ def main(argv: list[str]) -> None:
     from research.pretrained.from_runs import read_run
     from research.runs.folder import RunFolder
 
-    export(read_run(RunFolder(Path(values.workdir).expanduser())), file)
+    export(read_run(RunFolder(remote.local(values.workdir))), file)
     print(printable(f"Wrote {file}: {file.stat().st_size / 1e6:,.1f} MB."))
 
 

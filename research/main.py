@@ -6,6 +6,7 @@ import re
 from absl import flags
 
 from research.base import flags as cli
+from research.base import hosts
 from research.base.config import UnknownKeyError, override
 from research.base.errors import UserError
 from research.base.progress import printable, quietly, say
@@ -34,24 +35,30 @@ def main(argv: list[str]) -> None:
         cli.parse_overrides(_define_flags(), argv, base)
         _print_help(values, f"Keys of {path.stem}:\n{cli.describe_keys(base)}")
     elif isinstance(config, Study) or values.sweep:
+        if values.hosts or (hosts.wanted(None) and not values.shard):
+            raise UserError(
+                "A study's runs are shared out, not its steps. Give each host --shard=I/N."
+            )
         _run_study(config, sources, destination, argv)
     else:
         _refuse_extra(cli.parse_overrides(values, argv, config))
         if values.final or values.shard:
             raise UserError("--final and --shard are for studies. Add --sweep, or leave them out.")
+        if isinstance(config, TrainExperiment):
+            config.check()
+        if how := hosts.wanted(values.hosts):
+            hosts.join(how, values.hosts_timeout)
         _run_one(config, sources, destination, values.dry_run)
 
 
 def _run_one(config: AnyExperiment, sources: Sources, destination: Destination, dry: bool) -> None:
-    if isinstance(config, TrainExperiment):
-        config.check()
     # These are slow to import, and not needed to answer mistakes.
     from research.experiments import jobs
     from research.reports.runs import summary
 
-    print(
-        printable(jobs.dry_run(config) if dry else summary(jobs.run(config, destination, sources)))
-    )
+    done = jobs.dry_run(config) if dry else jobs.run(config, destination, sources)
+    if hosts.leads():
+        print(printable(done if isinstance(done, str) else summary(done)))
 
 
 def _run_study(
@@ -98,6 +105,12 @@ def _define_flags() -> flags.FlagValues:
     )
     flags.DEFINE_boolean("final", False, "Test all of a study's runs, not just the winner.", values)
     flags.DEFINE_string("shard", None, "I/N does one of N shares of a study.", values)
+    flags.DEFINE_string(
+        "hosts", None, "Run as one of several hosts: auto, or I/N@ADDRESS:PORT.", values
+    )
+    flags.DEFINE_integer(
+        "hosts_timeout", 300, "Seconds to wait for the others to join.", 1, flag_values=values
+    )
     return values
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from absl import flags
 
 from research.base import flags as cli
+from research.base import remote
 from research.base.errors import UserError
 from research.base.paths import atomic_write
 from research.base.progress import progress, say
@@ -31,7 +32,7 @@ def main(argv: list[str]) -> None:
         raise UserError(
             "Give --workdir=RUN or --pretrained=NAME, and images or folders. See --help."
         )
-    if values.workdir is not None and not Path(values.workdir).expanduser().is_dir():
+    if values.workdir is not None and not remote.local(values.workdir).is_dir():
         raise UserError(
             f"{values.workdir} is not a run folder. For a hub model or a file, use --pretrained."
         )

@@ -1,11 +1,11 @@
 """Rebuilds a report, or compares runs: python -m research.report RUN_OR_STUDY..."""
 
 import sys
-from pathlib import Path
 
 from absl import flags
 
 from research.base import flags as cli
+from research.base import remote
 from research.base.errors import UserError, check_choice
 from research.base.progress import printable, say
 from research.reports.scores import SCORES
@@ -28,7 +28,7 @@ def main(argv: list[str]) -> None:
     flags.DEFINE_boolean("any_code", False, "Pool runs that different code computed.", values)
     if "--final" in argv:
         raise UserError("Reports never evaluate. Add --final to the study's own command.")
-    folders = [RunFolder(Path(path).expanduser()) for path in cli.parse(values, argv)]
+    folders = [RunFolder(remote.local(path)) for path in cli.parse(values, argv)]
     if values.help:
         print(__doc__, f"Flags:\n{cli.describe_flags(values)}", sep="\n\n")
         return

@@ -165,6 +165,10 @@ def write_scored_run(path, score, seed=0, **keys):
 
 
 def run_module(module, *arguments, **environment):
+    return run_python("-m", module, *arguments, **environment)
+
+
+def run_python(*arguments, **environment):
     environment = os.environ | {"PYTHONPATH": str(ROOT)} | environment
-    command = [sys.executable, "-m", module, *map(str, arguments)]
+    command = [sys.executable, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, env=environment, check=False)

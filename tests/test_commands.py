@@ -3,9 +3,11 @@ import os
 import re
 import subprocess
 import sys
+import types
 import zipfile
 from pathlib import Path
 
+import jax.numpy as jnp
 import pytest
 
 from research import audit
@@ -74,6 +76,8 @@ def test_help_lists_the_configs_and_a_configs_keys(command):
             ["--config=typo.py"],
             "typo.py line 4: Unknown config key 'temprature'. Did you mean 'temp",
         ),
+        (["--config=knn", "--hosts=2/2@here:1"], "--hosts must be auto, slurm or I/N@"),
+        (["--config=knn", "--sweep=k=1,2", "--hosts=auto"], "Give each host --shard"),
         (["--config=empty.py"], "must define get_config()"),
     ],
 )
@@ -87,6 +91,13 @@ def test_a_mistake_ends_in_one_line_that_names_it(command, arguments, message):
     assert code == 1
     assert message in output
     assert len(output.splitlines()) == 1
+
+
+def test_running_out_of_memory_names_the_cure(command):
+    too_much = types.SimpleNamespace(main=lambda _: jnp.zeros((2**25, 2**25)).block_until_ready())
+    code, output = command(module=too_much)
+    assert (code, len(output.splitlines())) == (1, 2)
+    assert re.search("Out of memory.*raise accumulation", output, re.DOTALL)
 
 
 def test_audit_takes_one_source(command):

@@ -1,8 +1,11 @@
 """Where computations run, and where their compiled forms are kept."""
 
 import contextlib
+import contextvars
+import math
 import os
 import platform
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -11,6 +14,8 @@ import xxhash
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from numpy._core._multiarray_umath import __cpu_features__
 
+from research.base import hosts
+from research.base.errors import UserError
 from research.base.parallel import reuse_freed_memory
 from research.base.paths import cache_folder
 
@@ -18,6 +23,9 @@ AXIS = "batch"
 _CACHE_BYTES = 2**31
 # XLA aborts when a CPU device waits 40 s for another, as after a laptop has slept.
 _PATIENCE = "--xla_cpu_collective_call_terminate_timeout_seconds=100000000"
+# Smaller arrays cost more to gather than sharding them saves.
+_LEAST_SHARDED = 2**10
+_only = contextvars.ContextVar[Any]("device", default=None)
 
 
 def host_device() -> Any:
@@ -46,9 +54,63 @@ def divide_cpu(count: int) -> None:
             os.environ["XLA_FLAGS"] = f"{_PATIENCE} {flags}"
 
 
+@contextlib.contextmanager
+def only(device: Any) -> Iterator[None]:
+    """Keeps this thread's work on one device. None leaves it all of them."""
+    token = _only.set(device)
+    try:
+        with jax.default_device(device):
+            yield
+    finally:
+        _only.reset(token)
+
+
 def make_mesh() -> Mesh:
-    """Every device, along one axis that batches are split over."""
-    return Mesh(np.array(jax.devices()), (AXIS,))
+    """Every device of every host, along one axis that batches are split over."""
+    if jax.process_count() != hosts.count():
+        raise UserError("This is one of several hosts. Run on all of them, with --hosts=auto.")
+    return local_mesh() if hosts.count() == 1 else Mesh(np.array(jax.devices()), (AXIS,))
+
+
+def local_mesh() -> Mesh:
+    return Mesh(np.array([_only.get()] if _only.get() else jax.local_devices()), (AXIS,))
+
+
+def free_bytes(mesh: Mesh) -> int:
+    """On each device, if it says."""
+    memory = mesh.local_devices[0].memory_stats() or {}
+    return memory.get("bytes_limit", 2**33) - memory.get("bytes_in_use", 0)
+
+
+def put(arrays: Any, shardings: Any) -> Any:
+    """From arrays that every host has alike. Each sends its own devices their parts."""
+    if hosts.count() == 1:
+        return jax.device_put(arrays, shardings)
+
+    def one(sharding: NamedSharding, array: Any) -> jax.Array:
+        array = np.asarray(array)
+        return jax.make_array_from_callback(array.shape, sharding, array.__getitem__)
+
+    return jax.tree.map(one, jax.tree.broadcast(shardings, arrays), arrays)
+
+
+def fetch(arrays: Any) -> Any:
+    """Whole copies on every host, made one at a time so that no device has to hold them all."""
+
+    def one(array: Any) -> np.ndarray:
+        if isinstance(array, jax.Array) and not array.is_fully_addressable:
+            array = jax.device_put(array, replicated(array.sharding.mesh))  # type: ignore[attr-defined]
+        return np.array(array)
+
+    return jax.tree.map(one, arrays)
+
+
+def sharded(mesh: Mesh, shape: tuple[int, ...]) -> NamedSharding:
+    """Split along the longest axis that the devices divide."""
+    axes = [axis for axis, size in enumerate(shape) if size % mesh.size == 0]
+    if not axes or math.prod(shape) < _LEAST_SHARDED:
+        return replicated(mesh)
+    return NamedSharding(mesh, PartitionSpec(*[None] * max(axes, key=shape.__getitem__), AXIS))
 
 
 def replicated(mesh: Mesh) -> NamedSharding:
@@ -60,7 +122,7 @@ def by_example(mesh: Mesh) -> NamedSharding:
 
 
 def has_fast_bfloat16() -> bool:
-    device = jax.devices()[0]
+    device = jax.local_devices()[0]
     if device.platform == "cpu":
         return __cpu_features__.get("AVX512BF16", False)
     return float(getattr(device, "compute_capability", 8)) >= 8  # NVIDIA's from Ampere on.

@@ -8,6 +8,10 @@ class UserError(ValueError):
     """A mistake in what the user gave. The message names the cause and the cure."""
 
 
+class BusyError(UserError):
+    """Another process is writing a run."""
+
+
 class Stopped(BaseException):
     """A signal was answered in good order."""
 

@@ -5,14 +5,18 @@ import os
 import re
 import sys
 import textwrap
+import time
+import traceback
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from absl import flags
 
+from research.base import hosts, remote
 from research.base.config import Section, as_flag_text, override, settings
 from research.base.errors import Stopped, UserError, suggestion
 from research.base.progress import say
+from research.base.watcher import LOST
 
 
 def run_command(command: Callable[[list[str]], None]) -> None:
@@ -24,20 +28,50 @@ def run_command(command: Callable[[list[str]], None]) -> None:
     except BrokenPipeError:  # The reader, such as `head`, has had enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(141)
-    except (UserError, OSError) as error:
-        say(f"error: {error}")
-        sys.exit(1)
     except Stopped as stop:
         say(str(stop))
         sys.exit(stop.exit_status)
     except KeyboardInterrupt:
         say("Interrupted.")
-        sys.exit(130)
+        _exit(130)
+    except Exception as error:
+        if (message := _explained(error)) is None:
+            if hosts.count() == 1:
+                raise
+            traceback.print_exc()
+        else:
+            say(f"error: {message}", on_any_host=True)
+        _exit(1)
+
+
+def _explained(error: Exception) -> str | None:
+    text = str(error)
+    if isinstance(error, UserError | OSError):
+        return text
+    if isinstance(error, MemoryError) or text.startswith("RESOURCE_EXHAUSTED"):
+        reason = text.removeprefix("RESOURCE_EXHAUSTED: ").partition("\n")[0][:120].rstrip(".")
+        return (
+            f"{reason or 'Out of memory'}.\nTo need less memory: "
+            "raise accumulation, set model.remat or shard_parameters, or lower batch_size, "
+            "data.image_size or data.memory_gb."
+        )
+    if hosts.count() > 1 and re.search("gloo|nccl|coordination service", text, re.IGNORECASE):
+        return LOST
+    return None
+
+
+def _exit(status: int) -> None:
+    """Among several hosts, an orderly exit would wait for others that may never come."""
+    if hosts.count() == 1:
+        sys.exit(status)
+    remote.discard()
+    time.sleep(1)  # Others that have the same error can then say so.
+    os._exit(status)
 
 
 def run_flags() -> flags.FlagValues:
     """The flags of a command that writes a run folder."""
-    values = folder_flags("The run folder. By default, one under runs/.")
+    values = folder_flags("The run folder, also as gs://BUCKET/NAME. By default, one under runs/.")
     flags.DEFINE_boolean("fresh", False, "Start again beside an earlier run.", values)
     return values
 

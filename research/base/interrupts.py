@@ -5,13 +5,15 @@ import signal
 import threading
 from collections.abc import Iterator
 
+from research.base import hosts
 from research.base.errors import Stopped
 
 _received: list[int] = []
 
 
-def pending() -> bool:
-    return bool(_received)
+def pending() -> int:
+    """The signal that is being held back, or 0."""
+    return _received[0] if _received else 0
 
 
 def stop_the_rest() -> None:
@@ -19,10 +21,10 @@ def stop_the_rest() -> None:
     _received.append(signal.SIGTERM)
 
 
-def answer(message: str = "Stopped.") -> None:
-    """Raises `Stopped` if a signal is being held back."""
-    if _received:
-        raise Stopped(f"{message} The same command continues.", _received[0])
+def answer(message: str = "Stopped.", elsewhere: int = 0) -> None:
+    """Raises `Stopped` if a signal is being held back, here or on another host."""
+    if number := elsewhere or pending():
+        raise Stopped(f"{message} The same command continues.", number)
 
 
 @contextlib.contextmanager
@@ -34,7 +36,7 @@ def held_back() -> Iterator[None]:
     before = {number: signal.signal(number, _hold) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
         yield
-        answer()
+        answer(elsewhere=max(hosts.gather(pending())))
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)

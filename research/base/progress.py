@@ -11,6 +11,8 @@ from collections.abc import Callable, Iterator
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
+from research.base import hosts, remote
+
 _SECONDS_BETWEEN_LINES = 10
 _ONE_BAR = threading.Lock()
 _quiet = contextvars.ContextVar("quiet", default=False)
@@ -19,11 +21,12 @@ _quiet = contextvars.ContextVar("quiet", default=False)
 def printable(text: str) -> str:
     """Escapes what a file name could hold that would steer a terminal or fail to encode."""
     unsafe = r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]"
-    return re.sub(unsafe, lambda match: ascii(match[0])[1:-1], text)
+    return re.sub(unsafe, lambda match: ascii(match[0])[1:-1], remote.as_urls(text))
 
 
-def say(message: str) -> None:
-    print(printable(message), file=sys.stderr, flush=True)
+def say(message: str, on_any_host: bool = False) -> None:
+    if on_any_host or hosts.leads():
+        print(printable(message), file=sys.stderr, flush=True)
 
 
 def remark(message: str) -> None:
@@ -45,7 +48,7 @@ def quietly() -> Iterator[None]:
 @contextlib.contextmanager
 def progress(title: str, total: int, always: bool = False) -> Iterator[Callable[[int], None]]:
     """Yields `advance(count)`. Long work that runs share is shown `always`, even `quietly`."""
-    if _quiet.get() and not always:
+    if (_quiet.get() and not always) or not hosts.leads():
         yield lambda count: None
         return
     start = last_line = time.monotonic()

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
+from research.base import hosts
 from research.base.paths import atomic_write, cache_folder
 from research.base.progress import say
 
@@ -21,18 +22,17 @@ Arrays = dict[str, Any]
 def cached(
     key: str, compute: Callable[[], Arrays], worth_keeping: Callable[[Arrays], bool]
 ) -> Arrays:
-    """`compute()`, or what it gave before. The key must cover all that it depends on."""
+    """`compute()`, or what it gave before. The key must cover all that it depends on.
+
+    If any host lacks it, they all compute it.
+    """
     path = cache_folder() / "images" / f"{_name(key)}.npz"
-    try:
-        with path.open("rb") as file, np.load(file) as entry:
-            arrays = dict(entry)  # The archive's checksums catch a damaged entry.
-    except _DAMAGE:
-        arrays = compute()
-        if worth_keeping(arrays):
-            _keep(path, arrays)
-    else:
-        with contextlib.suppress(OSError):
-            path.touch()
+    arrays = {}
+    with contextlib.suppress(*_DAMAGE), path.open("rb") as file, np.load(file) as entry:
+        arrays = dict(entry)  # The archive's checksums catch a damaged entry.
+        path.touch()
+    if not all(hosts.gather(bool(arrays))) and worth_keeping(arrays := compute()):
+        _keep(path, arrays)
     return arrays
 
 

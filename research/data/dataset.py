@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 import xxhash
 
+from research.base import hosts
 from research.base.errors import UserError, listing
 from research.base.progress import say
 from research.data import labels, splits
@@ -59,6 +60,10 @@ class Split:
     def spread(self, most: int) -> Self:
         """At most this many examples, evenly spaced."""
         return self.take(np.linspace(0, len(self) - 1, min(most, len(self))).round().astype(int))
+
+    def in_shares(self, work: Callable[[Self], np.ndarray]) -> np.ndarray:
+        """`work(self)`, which gives a row for each example, with each host doing its share."""
+        return hosts.in_shares(len(self), lambda own: work(self.take(own)))
 
     def load(self) -> np.ndarray:
         return next(self.batches(len(self)))
@@ -168,9 +173,12 @@ def feature_store(
     by_row = examples.take(np.argsort(examples.rows))
 
     def find(rows: np.ndarray) -> np.ndarray:
-        return features_of(by_row.take(np.searchsorted(by_row.rows, rows)))
+        return by_row.take(np.searchsorted(by_row.rows, rows)).in_shares(features_of)
 
-    return FeatureStore(examples.store, examples.rows, width, find)
+    store = FeatureStore(examples.store, examples.rows, width, find)
+    if hosts.count() > 1:  # Later they would ask for different rows, and could not share the work.
+        store.batches(examples.rows, 1)
+    return store
 
 
 def _content(splits: list[Split]) -> str:

@@ -12,6 +12,7 @@ import numpy as np
 import PIL
 import xxhash
 
+from research.base import hosts
 from research.base.errors import UserError
 from research.base.parallel import core_count, process_map, thread_map
 from research.base.progress import progress
@@ -63,6 +64,8 @@ def decode_all(examples: Listing, config: DataConfig, view: View | None = None) 
     if isinstance(examples.inputs, np.ndarray):
         return _from_array(examples.inputs, examples, config, shape, framing)
     files = examples.inputs
+    names = "\0".join(examples.names).encode(errors="surrogatepass")
+    hosts.require_same(xxhash.xxh3_64_digest(names), "the files of the source")
     recipe = Path(__file__).read_text("utf-8"), Path(images.__file__).read_text("utf-8")
     training = xxhash.xxh3_64_hexdigest((examples.splits == TRAIN).tobytes())
     settings = PIL.__version__, config.image_size, config.memory_gb, training, shape, framing
@@ -136,6 +139,19 @@ def _keeps(
 
 
 def _decode_pass(
+    files: EncodedImages, numbers: np.ndarray, shape: Shape, framing: Framing | None, keep: bool
+) -> Arrays:
+    """Each host reads its own share of the files."""
+    own = numbers[hosts.own_share(len(numbers))]
+    first, *others = hosts.gather(_decode_share(files, own, shape, framing, keep))
+    for other in others:
+        first["faults"] += [(len(first["digests"]) + row, why) for row, why in other["faults"]]
+        for name in first.keys() - {"shape", "faults"}:
+            first[name] = np.concatenate([first[name], other[name]])
+    return first
+
+
+def _decode_share(
     files: EncodedImages, numbers: np.ndarray, shape: Shape, framing: Framing | None, keep: bool
 ) -> Arrays:
     count = len(numbers)

@@ -10,7 +10,7 @@ import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Array, Int
 
-from research.base.devices import by_example, host_device, replicated
+from research.base.devices import by_example, host_device, put, replicated
 from research.base.parallel import share_freed_memory, thread_map
 from research.data.augment.config import AugmentConfig
 from research.data.augment.pipeline import crop_box
@@ -53,11 +53,9 @@ def make_feed(
     normalization: Normalization,
     mesh: Mesh,
 ) -> Feed:
-    on_device = jax.device_put(labels, replicated(mesh))
+    on_device = put(labels, replicated(mesh))
     if not streams(train, resized_from, augment):
-        return _Resident(
-            jax.device_put(normalization.stage(train.load()), replicated(mesh)), on_device
-        )
+        return _Resident(put(normalization.stage(train.load()), replicated(mesh)), on_device)
     originals = train.store.originals if isinstance(train.store, StreamedStore) else resized_from
     assert originals is not None
     least_area = None if resized_from is None else augment.resized_crop
@@ -79,7 +77,7 @@ class _Resident:
 
 
 class _Streamed:
-    """Decodes each batch from the originals, while the step before it runs."""
+    """Decodes this host's share of each batch from the originals, while the step before it runs."""
 
     streams = True
 
@@ -118,9 +116,12 @@ class _Streamed:
         def read(places: np.ndarray) -> list[np.ndarray]:
             return [self._originals.read(rows[i], self._shape, boxes[i]) for i in places]
 
-        parts = thread_map(read, np.array_split(np.arange(len(rows)), 16))
-        inputs = self._normalization.stage(np.stack([image for part in parts for image in part]))
-        inputs = jax.device_put(inputs, by_example(self._mesh))
+        shape, sharding = (len(rows), *self._shape), by_example(self._mesh)
+        shares = sharding.addressable_devices_indices_map(shape).values()
+        own = np.unique(np.concatenate([np.arange(len(rows))[share[0]] for share in shares]))  # type: ignore[index]
+        parts = thread_map(read, np.array_split(own, 16))
+        staged = self._normalization.stage(np.stack([image for part in parts for image in part]))
+        inputs = jax.make_array_from_process_local_data(sharding, staged, shape)
         return Supply(inputs, self._labels, examples, np.int32(1))
 
 

@@ -37,7 +37,7 @@ class Borrowed:
 
     @property
     def code(self) -> Mapping[str, str]:
-        """For a run's record, so that another model under the same name make another run."""
+        """For a run's record, so that another model under the same name makes another run."""
         digest = xxhash.xxh3_128_hexdigest(f"{self.model.digest}{self.model.head}".encode())
         return {f"the weights of {self._label}": digest} | hash_code(
             extractor.CODE if self.extractor else ()

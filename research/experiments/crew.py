@@ -1,23 +1,24 @@
-"""Working through a study's runs: side by side on a CPU's cores, and stacked where that pays."""
+"""Working through a study's runs: side by side on cores or devices, and stacked where that pays."""
 
 import collections
 import dataclasses
 import math
+import queue
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 
 from research.base import devices, interrupts
-from research.base.errors import Stopped
+from research.base.errors import BusyError, Stopped
 from research.base.parallel import core_count
 from research.base.progress import progress, quietly, say
 from research.experiments import lessons
 from research.experiments.jobs import prepare
 from research.experiments.shared import Datasets, Shared
 from research.experiments.study import Member, Study
-from research.runs.claim import BusyError, Destination
+from research.runs.claim import Destination
 from research.runs.folder import RunFolder
 from research.runs.own_code import Sources
 from research.training.driving import Work, drive
@@ -37,12 +38,22 @@ class Task(NamedTuple):
         return self.folder.finished or self.folder.divergence is not None
 
 
+def seats_for(study: Study, members: Sequence[Member]) -> list[Any]:
+    """The device of each thread that works on runs; or one None, if each run takes all devices."""
+    own = jax.local_devices()
+    too_large = any(getattr(member.config, "shard_parameters", False) for member in members)
+    if study.timed or too_large or len(members) < len(own):
+        return [None]
+    return own * min(core_count(), _MOST_THREADS) if devices.on_cpu() and len(own) == 1 else own
+
+
 @dataclasses.dataclass(frozen=True)
 class Crew:
     study: Study
     sources: Sources
     datasets: Datasets
     destination: Destination
+    seats: Sequence[Any]  # As `seats_for` gives them.
 
     def work(self, tasks: Sequence[Task], test: bool) -> None:
         """Fits, measures and, if asked, tests whichever of these have not been."""
@@ -65,14 +76,18 @@ class Crew:
     def _work_on(
         self, shared: Shared, tasks: list[Task], test: bool, advance: Callable[[int], None]
     ) -> None:
-        # Collectives of several devices would deadlock if threads interleaved them.
-        alone = self.study.timed or not devices.on_cpu() or jax.device_count() > 1
-        threads = 1 if alone else min(core_count(), _MOST_THREADS)
+        threads, free = len(self.seats), queue.SimpleQueue[Any]()
+        for seat in self.seats:
+            free.put(seat)
 
         def run_stack(stack: list[Task], slots: int) -> int:
             interrupts.answer()
-            with quietly():
-                drive([self._one(shared, task, test) for task in stack], slots)
+            seat = free.get()
+            try:
+                with quietly(), devices.only(seat):
+                    drive([self._one(shared, task, test) for task in stack], slots)
+            finally:
+                free.put(seat)
             return len(stack)
 
         with ThreadPoolExecutor(threads) as pool:

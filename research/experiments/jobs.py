@@ -3,6 +3,7 @@
 from collections.abc import Hashable
 from typing import Any, Protocol
 
+from research.base import hosts
 from research.base.progress import say
 from research.experiments.configs import AnyExperiment, KNNExperiment
 from research.experiments.shared import Datasets, Shared
@@ -54,11 +55,16 @@ def run(
     destination.check()
     job = prepare(config, Datasets().get(config), sources or {})
     with destination.claim(job.record) as folder:
-        if folder.complete:
+        complete, result = hosts.by_leader(
+            lambda: (folder.complete, folder.read_result() if folder.finished else None)
+        )
+        if complete:
             say(f"{folder.path} is already finished. Add --fresh to run it again.")
             return folder
-        result = folder.read_result() if folder.finished else drive([job.fit(folder)])[0]
+        result = result or drive([job.fit(folder)])[0]
         result["test"] = job.test(folder, result)
-        write_report(folder, result)
-        folder.write_result(result)
+        if hosts.leads():
+            write_report(folder, result)
+            folder.write_result(result)
+    hosts.gather(None)  # A host that left early would have JAX stop the leader.
     return folder

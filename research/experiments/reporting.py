@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from research.base import remote
 from research.base.errors import UserError
 from research.reports import runs
 from research.reports.gathering import read_folders, read_study
@@ -35,6 +36,7 @@ def report(folders: Sequence[RunFolder], choices: Choices) -> tuple[str, Path | 
         record = make_record("comparison", {}, {"class_names": [], "fingerprint": {}}, ())
         output = Destination(name, choices.workdir or str(Path("runs", name))).join(record)
     publish(comparison, output)
+    remote.push(output.path)
     return FORMATS[choices.format](comparison), output.report_path
 
 
@@ -47,4 +49,5 @@ def _one_run(folder: RunFolder, kind: str) -> str:
         )
     folder.require_finished()
     runs.write_report(folder, folder.read_result())
+    remote.push(folder.path)
     return runs.summary(folder) + "\n"

@@ -168,7 +168,9 @@ class Setup:
             return make_feed(self.train, labels, originals, config.augment, normalization, mesh)
 
         feed = (
-            new_feed() if self.streams else once(("feed", id(self.train), normalization), new_feed)
+            new_feed()
+            if self.streams
+            else once(("feed", id(self.train), normalization, mesh), new_feed)
         )
         depths = depths_below_head(layer.name.partition("/")[0] for layer in self.outline.layers)
         step = Step(
@@ -182,16 +184,23 @@ class Setup:
             feed.crops,
             depths,
         )
-        start = once(("start", self.program_key, self._initializer), lambda: compile_start(step))
+        start = once(
+            ("start", self.program_key, self._initializer, mesh), lambda: compile_start(step)
+        )
         start = functools.partial(start, given=self.start and self.start.variables)
-        programs = once(("programs", self.program_key), lambda: Programs(step))
+        programs = once(("programs", self.program_key, mesh), lambda: Programs(step))
         return Descent(
             step, start, programs, feed, Order(len(self.train), config.batch_size, config.seed)
         )
 
     def network(self) -> Network:
         return self.shared.once(
-            ("network", _structure(self.config, _MODEL), self.normalization),
+            (
+                "network",
+                _structure(self.config, _MODEL),
+                self.normalization,
+                self.plan.splitting.mesh,
+            ),
             lambda: Network(self.model, self.normalization, plan.evaluation_batch(self.outline)),
         )
 

@@ -7,15 +7,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import jax
-
-from research.base import devices
+from research.base import devices, remote
 from research.base.config import as_dict
 from research.base.errors import UserError, check_choice
 from research.base.progress import quietly, say
 from research.experiments import lessons
 from research.experiments.configs import TrainExperiment
-from research.experiments.crew import Crew, Task
+from research.experiments.crew import Crew, Task, seats_for
 from research.experiments.jobs import prepare
 from research.experiments.shared import Datasets, Shared
 from research.experiments.study import Member, Study
@@ -63,13 +61,16 @@ def run(request: Request, destination: Destination) -> tuple[RunFolder, Comparis
         tasks[path] = Task(member, RunFolder(path), stack)
     with turn_at(folder):
         folder.write_members(_listing(folder, request, paths, destination))
+        remote.push(folder.path)
 
-    crew, (index, count) = Crew(study, request.sources, datasets, destination), request.shard
+    crew = Crew(study, request.sources, datasets, destination, seats_for(study, request.members))
+    index, count = request.shard
     own = list(tasks.values())[index::count]
     done = sum(task.is_fitted for task in own)
     say(f"Study in {folder.path}: {len(own) - done:,} to run, and {done:,} done before.")
     crew.work(own, test=request.final)
     with turn_at(folder):  # Whichever shard ends last sees every run.
+        remote.pull(folder.path)
         if winner := read_study(folder, any_code=destination.any_code).winner:
             crew.work([tasks[run.folder.path] for run in winner.runs], test=True)
         if study.lesson:
@@ -77,6 +78,7 @@ def run(request: Request, destination: Destination) -> tuple[RunFolder, Comparis
             folder.write_exhibits(lessons.load(study.lesson).exhibits(datasets.get(first)))
         comparison = read_study(folder, any_code=destination.any_code)
         publish(comparison, folder)
+        remote.push(folder.path)
     return folder, comparison
 
 
@@ -84,7 +86,8 @@ def _check(request: Request, datasets: Datasets) -> list[tuple[Record, Any]]:
     """Each member's record and stack, found before any of them trains."""
     study, members = request.study, request.members
     devices.prepare_for_models()
-    jax.devices()  # Now, so that the CPU stays one device: whole runs share its cores better.
+    # This starts JAX, so that the CPU stays one device: whole runs share its cores better.
+    seat = seats_for(study, members)[0]
     if study.baseline is not None:
         check_choice("baseline", study.baseline, list(dict.fromkeys(m.label for m in members)))
     found = {}
@@ -94,7 +97,7 @@ def _check(request: Request, datasets: Datasets) -> list[tuple[Record, Any]]:
             if isinstance(member.config, TrainExperiment):
                 member.config.check()
         shared = datasets.get(member.config)
-        with _about(member):
+        with _about(member), devices.only(seat):
             job = prepare(member.config, shared, request.sources, member.variant)
             _check_metric(study.metric, member, shared)
             if study.lesson:

@@ -5,8 +5,7 @@ import functools
 from collections.abc import Callable, Hashable
 from typing import Any
 
-import jax
-
+from research.base import hosts
 from research.base.progress import remark
 from research.data.dataset import Split
 from research.experiments.configs import TrainExperiment
@@ -85,16 +84,16 @@ class TrainJob:
         folder.write_cost(
             {
                 "training_seconds": outcome.seconds,
-                "devices": [device.device_kind for device in jax.devices()],
+                "devices": [device.device_kind for device in final.plan.splitting.mesh.devices],
                 "precision": "bfloat16" if final.plan.bfloat16 else "float32",
             }
         )
         return result
 
     def test(self, folder: RunFolder, result: dict[str, Any]) -> Metrics:
-        setup, variables = self._final, read_best(folder)["variables"]
+        setup, variables = self._final, hosts.by_leader(lambda: read_best(folder))["variables"]
         names, test, network = setup.data.class_names, setup.data.test, setup.network()
-        outputs = network.outputs(variables, test.batches(network.batch))
+        outputs = network.outputs_for(variables, test)
         predictions, probabilities = setup.objective.decide(outputs)
         labels = [names[number] for number in test.labels] if names else test.labels.tolist()
         columns = as_columns(names, predictions, probabilities)
@@ -148,6 +147,4 @@ def _solution(config: TrainExperiment, outcome: Outcome) -> dict[str, Any]:
 
 
 def _score(setup: Setup, split: Split, variables: Tree) -> Metrics:
-    network = setup.network()
-    outputs = network.outputs(variables, split.batches(network.batch))
-    return setup.objective.score(outputs, split.labels)
+    return setup.objective.score(setup.network().outputs_for(variables, split), split.labels)

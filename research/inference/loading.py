@@ -1,9 +1,9 @@
 """Opening a run folder or a pretrained model, to predict with."""
 
 import os
-from pathlib import Path
 from typing import overload
 
+from research.base import remote
 from research.base.errors import UserError
 from research.inference.predictor import Predictor, RunPredictor
 from research.runs.folder import RunFolder
@@ -28,7 +28,7 @@ def load(run: Source | None = None, *, pretrained: Source | None = None) -> Pred
         from research.pretrained import load as load_pretrained
 
         return NetworkPredictor(load_pretrained(pretrained or ""))
-    folder = RunFolder(Path(run).expanduser())
+    folder = RunFolder(remote.local(run))
     if (record := folder.require_predictor())["experiment"] == "knn":
         from research.inference.neighbors import NeighborsPredictor
 

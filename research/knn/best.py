@@ -10,6 +10,14 @@ class Best:
         self.keys = np.full((queries, k), np.inf)
         self.rows = np.zeros((queries, k), np.int64)
 
+    def replace(self, queries: np.ndarray | slice, other: "Best") -> None:
+        self.keys[queries], self.rows[queries] = other.keys, other.rows
+
+    def merge(self, other: "Best", first_row: int) -> None:
+        """Takes in the best among other rows, which it numbers from 0."""
+        query, place = np.nonzero(np.isfinite(other.keys))
+        self.offer(query, first_row + other.rows[query, place], other.keys[query, place])
+
     def offer(self, query: np.ndarray, row: np.ndarray, key: np.ndarray) -> None:
         """Takes in (query, row) pairs that were not offered before."""
         count, k = self.keys.shape

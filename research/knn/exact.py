@@ -62,13 +62,11 @@ class ExactRows:
 
         return measure
 
-    def distances(self, keys: np.ndarray) -> np.ndarray:
-        return np.sqrt(keys) if self.metric == "l2" else keys
-
     def radii(self, keys: np.ndarray) -> np.ndarray:
         """How far a row with at most this key can truly be; for cosine, as unit vectors in L2."""
-        radii = np.sqrt(2 * keys) + 2.0**-38 if self.metric == "cosine" else self.distances(keys)
-        return radii * (1 + 1e-9)
+        if self.metric == "cosine":
+            return (np.sqrt(2 * keys) + 2.0**-38) * (1 + 1e-9)
+        return (np.sqrt(keys) if self.metric == "l2" else keys) * (1 + 1e-9)
 
     def _sums(self, queries: Array, query: np.ndarray, row: np.ndarray) -> np.ndarray:
         sums = np.empty(len(query))

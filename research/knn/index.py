@@ -7,9 +7,11 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
+from jax.sharding import Mesh
 from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
 
+from research.base import devices
 from research.base.errors import check_choice
 from research.base.parallel import one_blas_thread, thread_map
 from research.knn.best import Best
@@ -19,6 +21,7 @@ from research.knn.exact import ExactRows
 from research.knn.inputs import as_rows, check_k, check_same_shape
 from research.knn.screens.ladder import Ladder, Rung
 from research.knn.screens.screen import Rows
+from research.knn.sharded import ShardedRows
 
 # A tile of scores is at most this many queries by this many rows: 16 MiB.
 _BLOCK = 128
@@ -49,26 +52,48 @@ def search_shards(
     advance: Callable[[int], None] = lambda pairs: None,
 ) -> Neighbors:
     """`search` over rows that come a shard at a time. `advance` counts (query, row) pairs."""
+    best, count = best_of_shards(shards, queries, k, metric, advance)
+    check_k(k, count)
+    return as_neighbors(best, metric)
+
+
+def best_of_shards(
+    shards: Iterable[np.ndarray],
+    queries: np.ndarray,
+    k: int,
+    metric: Metric,
+    advance: Callable[[int], None],
+) -> tuple[Best, int]:
+    """Also gives the number of rows, which may be under `k`."""
     best, start = Best(len(queries), k), 0
     for shard in shards:
         size, index = len(shard), Index(shard, metric, reuse=False)
         del shard  # The index has its own copy. Each goes before the next is made.
-        found = index.search(queries, min(k, size), lambda done: advance(done * size))  # noqa: B023
+        best.merge(index.best(queries, min(k, size), lambda done: advance(done * size)), start)  # noqa: B023
         del index
-        query = np.repeat(np.arange(len(queries)), min(k, size))
-        best.offer(query, start + found.indices.ravel(), found.distances.ravel())
         start += size
-    check_k(k, start)
-    return Neighbors(best.keys, best.rows)
+    return best, start
+
+
+def as_neighbors(best: Best, metric: Metric) -> Neighbors:
+    return Neighbors(np.sqrt(best.keys) if metric == "l2" else best.keys, best.rows)
 
 
 class Index:
     """A copy of the training rows, with what earlier searches prepared from them.
 
-    With `reuse=False` a search prepares only what pays off for its own queries.
+    With `reuse=False` a search prepares only what pays off for its own queries. The rows are
+    sharded over `mesh`, which by default is this host's GPUs or TPUs, if it has any.
     """
 
-    def __init__(self, train: ArrayLike, metric: Metric = "l2", *, reuse: bool = True) -> None:
+    def __init__(
+        self,
+        train: ArrayLike,
+        metric: Metric = "l2",
+        *,
+        reuse: bool = True,
+        mesh: Mesh | None = None,
+    ) -> None:
         check_choice("metric", metric, METRICS)
         rows = as_rows(train, "train")
         self.metric, self.shape, self._reuse = metric, rows.shape, reuse
@@ -78,26 +103,38 @@ class Index:
         # Few rows leave room for more queries, which spreads the fixed cost of a block.
         self._block = _BLOCK * (4 if len(rows) <= _CHUNK // 8 and rows[0].size <= 2**12 else 1)
         self._ladder = Ladder(self._exact.rows, self._chunks, metric)
+        mesh = mesh or (None if devices.on_cpu() else devices.local_mesh())
+        self._sharded = ShardedRows(self._exact, mesh) if mesh else None
 
     def __reduce__(self) -> tuple[Callable[..., "Index"], tuple[np.ndarray, Metric]]:
         build = functools.partial(Index, reuse=self._reuse)
         return build, (self._exact.rows.reshape(self.shape), self.metric)
 
     def search(
-        self, queries: ArrayLike, k: int = 5, advance: Callable[[int], None] | None = None
+        self, queries: ArrayLike, k: int = 5, advance: Callable[[int], None] = lambda count: None
     ) -> Neighbors:
         """As `research.knn.search`. `advance` is told of each number of queries finished."""
+        return as_neighbors(self.best(queries, k, advance), self.metric)
+
+    def best(self, queries: ArrayLike, k: int, advance: Callable[[int], None]) -> Best:
         check_k(k, self.shape[0])
         queries = as_rows(queries, "queries")
         check_same_shape(self.shape[1:], queries.shape[1:], ("train", "queries"))
-        keys, indices = np.empty((len(queries), k)), np.empty((len(queries), k), np.int64)
-        blocks = _interleave(queries.reshape(len(queries), -1), self._block)
+        queries, k = queries.reshape(len(queries), -1), int(k)
+        if self._sharded is None:
+            return self._screened(queries, k, advance)
+        best, unsettled = self._sharded.search(queries, k, advance)
+        if len(unsettled):
+            best.replace(unsettled, self._screened(queries[unsettled], k, lambda count: None))
+        return best
+
+    def _screened(self, queries: Rows, k: int, advance: Callable[[int], None]) -> Best:
+        best, blocks = Best(len(queries), k), _interleave(queries, self._block)
         with one_blas_thread:
-            for number, best in enumerate(self._search_blocks(blocks, int(k))):
-                keys[number :: len(blocks)], indices[number :: len(blocks)] = best.keys, best.rows
-                if advance:
-                    advance(len(best.keys))
-        return Neighbors(self._exact.distances(keys), indices)
+            for number, found in enumerate(self._search_blocks(blocks, k)):
+                best.replace(slice(number, None, len(blocks)), found)
+                advance(len(found.keys))
+        return best
 
     def _search_blocks(self, blocks: list[Rows], k: int) -> Iterator[Best]:
         count = sum(len(block) for block in blocks)

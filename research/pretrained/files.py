@@ -57,9 +57,9 @@ class Files(NamedTuple):
         return tensors
 
 
-def files_of(name: str) -> Files:
+def files_of(name: str, folder: Path) -> Files:
     """A hub model that was fetched before is used as it is, without asking the network."""
-    if (folder := Path(name).expanduser()).is_dir():
+    if folder.is_dir():
         return Files(name, folder)
     if not (match := _HUB_NAME.fullmatch(name)) or name.endswith(".safetensors"):
         raise UserError(f"{name} is no file or folder, nor a Hugging Face name like OWNER/MODEL.")

@@ -14,7 +14,7 @@ from research.pretrained.exported import export, read_exported
 from research.pretrained.model import Head, Pretrained
 from research.pretrained.probe import check_same_model, code_of_models
 from research.runs import checkpoints, own_code
-from research.runs.folder import RunFolder
+from research.runs.folder import RunFolder, leader_only
 from research.runs.record import Record
 
 _FILE = "backbone.safetensors"
@@ -71,6 +71,7 @@ def kept_config(folder: RunFolder, record: Record) -> Any:
     return config.variant(record["member"]) if hasattr(config, "variant") else config
 
 
+@leader_only
 def keep_backbone(folder: RunFolder, backbone: Pretrained, same_as: RunFolder | None) -> None:
     """So that a run on features predicts without the hub or the run that they came from."""
     folder.checkpoints_path.mkdir(exist_ok=True)

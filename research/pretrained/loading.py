@@ -2,9 +2,9 @@
 
 import dataclasses
 import os
-from pathlib import Path
 from typing import Any
 
+from research.base import remote
 from research.base.config import check_count
 from research.base.errors import UserError
 from research.base.progress import remark
@@ -28,7 +28,7 @@ def load(
     or with 0 none. `options` are `dropout`, `stochastic_depth`, `remat` and Swin's `window`.
     """
     name = os.fspath(source)
-    path = Path(name).expanduser()
+    path = remote.local(name)
     side = None if image_size is None else check_count("image_size", image_size)
     if path.is_file():
         if path.suffix != ".safetensors":
@@ -40,7 +40,7 @@ def load(
         loaded = read_run(RunFolder(path))
         remark(f"Loaded the run {path}.")
     else:
-        files = files_of(name)
+        files = files_of(name, path)
         layout = _describe(files)
         loaded, side = layout.fill(name, files.read_weights()), side or layout.side
     loaded = loaded.at_size(side).with_options(options)

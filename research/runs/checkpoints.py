@@ -13,9 +13,10 @@ import jax
 import numpy as np
 import orbax.checkpoint as ocp
 
+from research.base import remote
 from research.base.errors import UserError
 from research.base.progress import say
-from research.runs.folder import BEST, RunFolder
+from research.runs.folder import BEST, RunFolder, leader_only
 from research.runs.record import digest_of
 
 Saved = tuple[dict[str, Any], dict[str, Any]]  # Nested arrays, and notes.
@@ -35,9 +36,11 @@ class Checkpoints:
     def steps(self) -> list[int]:
         return sorted(int(entry.name) for entry in self.path.glob("*") if entry.name.isdecimal())
 
+    @leader_only
     def save(self, step: int, arrays: dict[str, Any], notes: dict[str, Any]) -> None:
         self.keep(1)  # First, so that a nearly full disk is enough.
         write(self.path / str(step), arrays, notes)
+        remote.push(self.path)
 
     def latest(self) -> Saved | None:
         for step in reversed(self.steps()):
@@ -94,7 +97,16 @@ def read(path: Path) -> Saved:
 def _checkpointer() -> ocp.Checkpointer:
     logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs what it also raises.
     _ignore_abandoned()
-    return ocp.Checkpointer(ocp.CompositeCheckpointHandler())
+    # By default Orbax would wait for every host, and only the leader is here.
+    alone = {"multiprocessing_options": ocp.options.MultiprocessingOptions(active_processes={0})}
+    handlers = {
+        "arrays": ocp.PyTreeCheckpointHandler(**alone),
+        "notes": ocp.JsonCheckpointHandler(),
+    }
+    whole = ocp.CompositeCheckpointHandler(
+        composite_options=ocp.CompositeOptions(**alone), **handlers
+    )
+    return ocp.Checkpointer(whole, **alone)
 
 
 @functools.cache
@@ -104,6 +116,7 @@ def _ignore_abandoned() -> None:
     sys.unraisablehook = lambda e: str(e.exc_value) == "Event loop is closed" or earlier(e)
 
 
+@leader_only
 def write_best(folder: RunFolder, variables: Any, answer: np.ndarray) -> None:
     """The weights that predict, and their `answer` to a probe, by which a reader checks them."""
     write(folder.checkpoints_path / BEST, {"variables": variables, "answer": answer}, {})

@@ -12,16 +12,13 @@ from typing import Any, Self
 import filelock
 import xxhash
 
-from research.base.errors import UserError, listing
+from research.base import hosts, remote
+from research.base.errors import BusyError, UserError, listing
 from research.base.paths import PARTIAL_SUFFIX
 from research.runs.folder import RunFolder
-from research.runs.record import Record, continuing, differences
+from research.runs.record import Record, continuing, differences, flatten
 
 _LOCK = ".lock"
-
-
-class BusyError(UserError):
-    pass
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,12 +36,23 @@ class Destination:
 
     def check(self) -> None:
         """Fails early, before data is loaded, if the workdir is plainly not ours to use."""
-        if self.workdir is not None and not self.fresh:
-            _check_not_foreign(Path(self.workdir).expanduser())
+        if (workdir := self.workdir) is not None and not self.fresh:
+            hosts.by_leader(lambda: _check_not_foreign(remote.local(workdir)))
 
     @contextlib.contextmanager
     def claim(self, record: Record) -> Iterator[RunFolder]:
-        """A folder that holds this run: complete, or else locked for this process to fill."""
+        """A folder that holds this run: complete, or else locked for this process to fill.
+
+        Hosts other than the leader get one that takes no writes.
+        """
+        alike = {key: record.get(key) for key in ("fingerprint", "code")}
+        keys = [item for item in flatten(record["config"]) if item[0] != "data.source"]
+        hosts.require_same((alike, keys), "their config, data or code")
+        with contextlib.ExitStack() as held:
+            yield hosts.by_leader(lambda: held.enter_context(self._claim(record)))
+
+    @contextlib.contextmanager
+    def _claim(self, record: Record) -> Iterator[RunFolder]:
         folder = RunFolder(self._choose(record))
         check_usable(folder, record, self.any_code)
         if folder.complete:
@@ -62,7 +70,14 @@ class Destination:
             check_usable(folder, record, self.any_code)  # Another process may have come and gone.
             if not folder.finished:
                 folder.write_record(continuing(folder.read_record(), record))
-            yield folder
+            remote.take(folder.path)
+            try:
+                yield folder
+            except UserError:  # Such as divergence, which the folder records.
+                with contextlib.suppress(UserError):
+                    remote.push(folder.path)
+                raise
+            remote.push(folder.path)
 
     def join(self, record: Record) -> RunFolder:
         """A folder for a study, which other processes may be filling too."""
@@ -73,8 +88,10 @@ class Destination:
         return folder
 
     def _choose(self, record: Record) -> Path:
+        if self.workdir is not None and self.fresh and remote.is_url(self.workdir):
+            return remote.local(remote.unused(self.workdir))
         if self.workdir is not None:
-            first = Path(self.workdir).expanduser()
+            first = remote.local(self.workdir)
         else:
             label = f"{self.name}-{Path(record['config']['data']['source']).stem}"
             first = Path("runs", folder_name(label, record["config"]))

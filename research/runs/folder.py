@@ -2,22 +2,36 @@
 
 import csv
 import dataclasses
+import functools
 import io
 import json
 import re
 import shutil
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, ParamSpec
 
 import numpy as np
 
+from research.base import hosts
 from research.base.errors import UserError
 from research.base.paths import atomic_write
 from research.data.view import View
 from research.runs.record import FORMAT_VERSION, Record
 
 BEST = "best"  # The checkpoint that predicts.
+Arguments = ParamSpec("Arguments")
+
+
+def leader_only(write: Callable[Arguments, None]) -> Callable[Arguments, None]:
+    """For a function that writes to a run folder. On other hosts it does nothing."""
+
+    @functools.wraps(write)
+    def guarded(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> None:
+        if hosts.leads():
+            write(*arguments, **keywords)
+
+    return guarded
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,6 +54,7 @@ class RunFolder:
         """The step by which training diverged, if it did."""
         return self._read_optional("diverged.json").get("step")
 
+    @leader_only
     def write_divergence(self, step: int | None) -> None:
         if step is None:
             (self.path / "diverged.json").unlink(missing_ok=True)
@@ -144,10 +159,12 @@ class RunFolder:
     def write_metrics(self, lines: Iterable[Mapping[str, Any]]) -> None:
         self._write("metrics.jsonl", "".join(json.dumps(line) + "\n" for line in lines))
 
+    @leader_only
     def append_metrics(self, line: Mapping[str, Any]) -> None:
         with (self.path / "metrics.jsonl").open("a") as file:
             file.write(json.dumps(line) + "\n")
 
+    @leader_only
     def write_test_metrics(self, line: Mapping[str, Any]) -> None:
         """As the last line, in place of any that an interrupted test left."""
         self.write_metrics([*(old for old in self.read_metrics() if old["split"] != "test"), line])
@@ -159,6 +176,7 @@ class RunFolder:
         except (ValueError, EOFError) as error:
             raise UserError(f"{name}.npy in {self.checkpoints_path} is damaged: {error}.") from None
 
+    @leader_only
     def write_array(self, name: str, count: int, batches: Iterable[np.ndarray]) -> None:
         """Of `count` rows in all, which need not fit in memory."""
         self.checkpoints_path.mkdir(exist_ok=True)
@@ -220,6 +238,7 @@ class RunFolder:
         with np.load(self.path / "exhibits.npz") as archive:
             return dict(archive)
 
+    @leader_only
     def write_exhibits(self, arrays: Mapping[str, Any]) -> None:
         """The arrays that the report draws, so that it needs no data set."""
         with atomic_write(self.path / "exhibits.npz") as file:
@@ -247,6 +266,7 @@ class RunFolder:
     def _write_csv(self, name: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
         self._write(name, as_csv([header, *rows]))
 
+    @leader_only
     def _write(self, name: str, text: str) -> None:
         with atomic_write(self.path / name) as file:
             file.write(text.encode(errors="backslashreplace"))  # File names need not be Unicode.

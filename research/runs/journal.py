@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from research.runs.folder import RunFolder
+from research.runs.folder import RunFolder, leader_only
 
 _IMPORTING = threading.Lock()
 
@@ -30,6 +30,7 @@ class Journal:
         self._folder, self._class_names = folder, class_names
         self._events: Any = None
 
+    @leader_only
     def restart(self, lines: Sequence[Mapping[str, Any]]) -> None:
         """Makes these the only lines, dropping what was logged after the last checkpoint."""
         self._folder.write_metrics(lines)
@@ -37,10 +38,12 @@ class Journal:
         for line in lines:
             self._write_event(line)
 
+    @leader_only
     def add(self, line: Mapping[str, Any]) -> None:
         self._folder.append_metrics(line)
         self._write_event(line)
 
+    @leader_only
     def add_test(self, line: Mapping[str, Any]) -> None:
         """It may come long after the rest, and again if it was interrupted."""
         self._folder.write_test_metrics(line)

@@ -11,7 +11,7 @@ from typing import Any
 from research.base.config import call_behind
 from research.base.errors import UserError
 from research.base.paths import PACKAGE, atomic_write
-from research.runs.folder import RunFolder
+from research.runs.folder import RunFolder, leader_only
 
 Sources = dict[str, bytes]  # By path from the folder that they are imported from.
 _CONFIG = "__config__.py"  # A name that none of the modules it imports will have.
@@ -62,6 +62,7 @@ def deciding(sources: Sources, code: Collection[Any]) -> Sources:
     }
 
 
+@leader_only
 def keep(folder: RunFolder, sources: Sources) -> None:
     for name, text in sources.items():
         (folder.code_path / name).parent.mkdir(parents=True, exist_ok=True)

@@ -51,6 +51,9 @@ class TrainConfig(Section):
     steps: int | None = option(None, "Updates. It clears `epochs`.", least=1, below=_MOST_STEPS)
     batch_size: int = option(128, "Examples in an update, over all devices.", least=1, most=2**20)
     accumulation: int = option(1, "Take a batch in this many parts, to save memory.", least=1)
+    shard_parameters: bool = option(
+        False, "Divide the weights and the optimizer's state among the devices, to save memory."
+    )
     precision: Literal["auto", "float32", "bfloat16"] = option(
         "auto", "Of products in training. `auto` takes bfloat16 where the hardware gains from it."
     )
@@ -111,7 +114,12 @@ class TrainConfig(Section):
                 "clip",
                 "layer_decay",
             )
-            idle = ["batch_size", "accumulation", *(f"optimizer.{key}" for key in rules)]
+            idle = [
+                "batch_size",
+                "accumulation",
+                "shard_parameters",
+                *(f"optimizer.{key}" for key in rules),
+            ]
         idle += ["optimizer.beta2"] * (name == "sgd")
         found = dict.fromkeys(idle, f"under optimizer.name={name}")
         if self.pretrained:

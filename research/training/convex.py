@@ -7,8 +7,8 @@ proximal step gives exact zeros.
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Sequence
-from typing import NamedTuple, Self
+from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +17,7 @@ import optax
 from jax.sharding import Mesh
 from jaxtyping import Array, Float
 
-from research.base.devices import by_example, on_cpu, replicated
+from research.base.devices import by_example, on_cpu, put, replicated
 from research.data.dataset import Split
 from research.data.normalization import Normalization
 from research.models.calling import Tree
@@ -209,8 +209,8 @@ class Convex:
             places < len(train),
         )
         self._problem = Problem(
-            *jax.device_put(columns, by_example(mesh)),
-            *jax.device_put((conditioning, numbers), replicated(mesh)),
+            *put(columns, by_example(mesh)),
+            *put((conditioning, numbers), replicated(mesh)),
         )
         splitting = Splitting(mesh, parts, independent=True)
         self._solver = _Solver(
@@ -220,15 +220,12 @@ class Convex:
     def start(self) -> ConvexState:
         return _start(self._solver, self._problem.conditioning, self._first)
 
+    def place(self, state: ConvexState) -> ConvexState:
+        return put(state, replicated(self.mesh))
+
     def advance(self, state: ConvexState, count: int) -> ConvexState:
         state = jax.device_put(state, replicated(self.mesh))
         return _many(self._solver, state, self._problem, np.int32(count))
-
-    def advance_stack(
-        self, learners: Sequence[Self], states: Sequence[ConvexState], count: int
-    ) -> list[ConvexState]:
-        """In turn, since each has a line search of its own length."""
-        return [run.advance(state, count) for run, state in zip(learners, states, strict=True)]
 
     def report(self, state: ConvexState) -> tuple[ConvexState, Metrics]:
         objective = float(state.objective) * self._solver.objective.unit**2

@@ -8,7 +8,7 @@ from typing import Self
 import jax
 import numpy as np
 
-from research.base.devices import replicated
+from research.base.devices import put, replicated
 from research.data.feeds import Feed, Supply
 from research.data.order import Order
 from research.models.calling import Tree
@@ -25,16 +25,25 @@ class Programs:
     """The compiled forms of a step, which serve every run that differs only in `Numbers`."""
 
     def __init__(self, step: Step) -> None:
-        everywhere = replicated(step.plan.splitting.mesh)
-        self.many = jax.jit(step.many, donate_argnums=0, out_shardings=everywhere)
-        self.stacked = jax.jit(step.stacked, out_shardings=everywhere)
+        splitting = step.plan.splitting
+        self.placement = _placement(step)
+        self.many = jax.jit(step.many, donate_argnums=0, out_shardings=self.placement)
+        self.stacked = jax.jit(step.stacked, out_shardings=replicated(splitting.mesh))
         self.rate = jax.jit(functools.partial(learning_rate, step.config.optimizer))
 
 
 def compile_start(step: Step) -> Callable[..., TrainState]:
     # It runs once, so unless the model is large, optimising it takes longer than it saves.
     hasty = {"xla_backend_optimization_level": 0} if step.plan.small else {}
-    return jax.jit(step.initial_state, compiler_options=hasty)
+    placed = {"out_shardings": _placement(step)} if step.plan.splitting.sharded else {}
+    return jax.jit(step.initial_state, compiler_options=hasty, **placed)
+
+
+def _placement(step: Step) -> Tree:
+    splitting = step.plan.splitting
+    return splitting.placement(
+        splitting.sharded and jax.eval_shape(step.initial_state, np.uint32(0))
+    )
 
 
 class Descent:
@@ -60,6 +69,9 @@ class Descent:
     def start(self) -> TrainState:
         return self._start(self._numbers.seed)
 
+    def place(self, state: TrainState) -> TrainState:
+        return put(state, self._programs.placement)
+
     def advance(self, state: TrainState, count: int) -> TrainState:
         for supply in self._supplies(state, count):
             # Waiting for the status also keeps a fast feed from queueing batches without end.
@@ -71,6 +83,7 @@ class Descent:
     def advance_stack(
         self, learners: Sequence[Self], states: Sequence[TrainState], count: int
     ) -> list[TrainState]:
+        """As `advance`, for learners that differ from this one only in numbers."""
         pairs, numbers = (
             list(zip(learners, states, strict=True)),
             [run._numbers for run in learners],
@@ -95,7 +108,7 @@ class Descent:
             "learning_rate": float(self._programs.rate(self._numbers, step - 1)),
             **{name: total / count for name, total in totals.items()},
         }
-        zeros = jax.device_put(dict.fromkeys(state.totals, np.float32(0)), replicated(self.mesh))
+        zeros = put(dict.fromkeys(state.totals, np.float32(0)), replicated(self.mesh))
         return state._replace(totals=zeros), line
 
     def variables(self, state: TrainState) -> Tree:

@@ -4,13 +4,13 @@ from collections.abc import Generator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from research.base.errors import Stopped
-from research.training.learner import Learner, State
+from research.training.learner import State
 
 Result = TypeVar("Result")
 
 
 class Request(NamedTuple):
-    learner: Learner
+    learner: Any  # A `Learner`. One that is stacked also has `advance_stack`.
     state: State
     steps: int
 

@@ -11,7 +11,7 @@ import optax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array
 
-from research.base.devices import AXIS
+from research.base.devices import AXIS, replicated, sharded
 from research.models.calling import Tree
 
 Totals = dict[str, Array]  # Sums over examples, with "loss" among them.
@@ -28,12 +28,18 @@ class Splitting:
     independent: bool
     # Within a loop, a CPU takes a hundred times as long over the gradient of a convolution.
     unrolled: bool = False
+    sharded: bool = False  # Whether each device holds only a part of the state.
+
+    def placement(self, state: Tree) -> Tree:
+        if not self.sharded:
+            return replicated(self.mesh)
+        return jax.tree.map(lambda leaf: sharded(self.mesh, leaf.shape), state)
 
     def gradient(
         self, measure: Measure, params: Tree, stats: Tree, batch: Any
     ) -> tuple[Tree, Totals, Tree]:
         """The gradient of the summed loss, the totals, and the model's new state."""
-        if not self.independent or self.mesh.size == 1:
+        if not self.independent or self.sharded or self.mesh.size == 1:
             return self._in_turn(measure, params, stats, batch)
 
         def on_one_device(params: Tree, share: Any) -> Any:
@@ -52,17 +58,23 @@ class Splitting:
             totals, stats = measure(params, stats, part)
             return totals["loss"], (totals, stats)
 
+        def gradient(stats: Tree, part: Any) -> tuple[Tree, tuple[Totals, Tree]]:
+            grads, rest = jax.grad(loss, has_aux=True)(params, stats, part)
+            if self.sharded:
+                grads = jax.lax.with_sharding_constraint(grads, self.placement(grads))
+            return grads, rest
+
         def add(carried: tuple[Tree, Tree], part: Any) -> tuple[tuple[Tree, Tree], Totals]:
-            grads, (totals, stats) = jax.grad(loss, has_aux=True)(params, carried[1], part)
+            grads, (totals, stats) = gradient(carried[1], part)
             return (optax.tree.add(carried[0], grads), stats), totals
 
         if self.parts == 1:
-            grads, (totals, stats) = jax.grad(loss, has_aux=True)(params, stats, batch)
+            grads, (totals, stats) = gradient(stats, batch)
             return grads, totals, stats
         parts = jax.tree.map(
             lambda column: column.reshape(self.parts, -1, *column.shape[1:]), batch
         )
-        if not self.independent:
+        if not self.independent or self.sharded:
             across = NamedSharding(self.mesh, PartitionSpec(None, AXIS))
             parts = jax.lax.with_sharding_constraint(parts, across)
         first = optax.tree.zeros_like(params), stats

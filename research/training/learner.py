@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import Any, Protocol
 
-from jax.sharding import Mesh
-
 from research.base.errors import UserError
 from research.models.calling import Tree
 from research.training.metrics import Metrics
@@ -29,17 +27,14 @@ class Learner(Protocol):
     steps: int
     steps_between_logs: int
     steps_between_validations: int
-    mesh: Mesh
 
     def start(self) -> State: ...
 
+    def place(self, state: State) -> State:
+        """From the host to the devices."""
+
     def advance(self, state: State, count: int) -> State:
         """Takes `count` steps, or fewer if it converges or diverges. The old state is used up."""
-
-    def advance_stack(
-        self, learners: Sequence[Any], states: Sequence[State], count: int
-    ) -> list[State]:
-        """As `advance`, for learners that differ from this one only in numbers."""
 
     def report(self, state: State) -> tuple[State, Metrics]:
         """How training has gone since the last report."""

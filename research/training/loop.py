@@ -10,8 +10,8 @@ import jax
 import numpy as np
 from flax import serialization
 
-from research.base import interrupts
-from research.base.devices import replicated
+from research.base import hosts, interrupts
+from research.base.devices import fetch
 from research.base.progress import progress, remark, say
 from research.models.calling import Tree
 from research.runs.checkpoints import Checkpoints
@@ -80,35 +80,39 @@ class Loop:
                 if done or step % validate_every == 0:
                     self._judge(state, outcome)
 
-                stop = interrupts.pending()
+                # The clock and signals differ among hosts, and what they do must not.
                 late = self.config.checkpoint_every is None and time.monotonic() > save_due
+                paces, lates, signals = zip(
+                    *hosts.gather((pace, late, interrupts.pending())), strict=True
+                )
+                pace, late, stop = paces[0], lates[0], max(signals)
                 if (done and self.saves_ends) or stop or late or step % save_every == 0:
                     seconds = self._save(state, outcome)
                     save_due = time.monotonic() + max(_SECONDS_APART, _DURATIONS_APART * seconds)
                 if stop:
-                    interrupts.answer(f"Saved step {step:,}.")
+                    interrupts.answer(f"Saved step {step:,}.", stop)
         return outcome
 
     def _begin(self, lines: list[Metrics]) -> tuple[State, Outcome]:
-        if saved := self.checkpoints.latest():
+        if saved := hosts.by_leader(self.checkpoints.latest):
             arrays, notes = saved
             state = serialization.from_state_dict(self.learner.start(), arrays["state"])
             outcome = Outcome(**notes, variables=arrays["best"])
             say(f"Resuming from step {int(state.step):,} of {self.learner.steps:,}.")
         else:
             # Through the host, as a restored state comes, so that both give the same program.
-            state, outcome = jax.device_get(self.learner.start()), Outcome(lines)
+            state, outcome = fetch(self.learner.start()), Outcome(lines)
             if self.saves_ends:
                 self._save(state, outcome)
         self.journal.restart(outcome.lines)
-        return jax.device_put(state, replicated(self.learner.mesh)), outcome
+        return self.learner.place(state), outcome
 
     def _is_done(self, state: State) -> bool:
         return int(state.step) == self.learner.steps or int(state.status) != RUNNING
 
     def _judge(self, state: State, outcome: Outcome) -> None:
         step, scores = int(state.step), None
-        variables = jax.tree.map(np.array, self.learner.variables(state))
+        variables = fetch(self.learner.variables(state))
         if self.validate:
             scores = self.validate(variables)
             self._check(math.isfinite(scores["loss"]), step)
@@ -128,12 +132,12 @@ class Loop:
 
     def _save(self, state: State, outcome: Outcome) -> float:
         """Returns the seconds that it took."""
-        began, state = time.monotonic(), jax.device_get(state)
+        began, state = time.monotonic(), fetch(state)
         weights = jax.tree.leaves(self.learner.variables(state))
         self._check(all(np.isfinite(leaf).all() for leaf in weights), int(state.step))
         notes = vars(outcome).copy()
         arrays = {"state": serialization.to_state_dict(state), "best": notes.pop("variables")}
-        self.checkpoints.save(int(state.step), arrays, notes)
+        hosts.by_leader(lambda: self.checkpoints.save(int(state.step), arrays, notes))
         return time.monotonic() - began
 
     def _check(self, sound: bool, step: int) -> None:

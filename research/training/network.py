@@ -12,6 +12,7 @@ from jaxtyping import Array
 from research.base import devices
 from research.base.errors import UserError
 from research.base.parallel import thread_map
+from research.data.dataset import Split
 from research.data.normalization import Normalization
 from research.models.calling import Tree, mode
 
@@ -23,11 +24,11 @@ class Network:
 
     def __init__(self, model: nn.Module, normalization: Normalization, cpu_batch: int) -> None:
         self.model, self.normalization = model, normalization
-        if devices.on_cpu():
+        mesh = devices.local_mesh()
+        if devices.on_cpu():  # Threads share the cores better than devices do.
             self.batch = cpu_batch
-            self._weights = self._inputs = jax.local_devices()[0]
+            self._weights = self._inputs = mesh.local_devices[0]
         else:
-            mesh = devices.make_mesh()
             self.batch = _ACCELERATOR_BATCH * mesh.size
             self._weights, self._inputs = devices.replicated(mesh), devices.by_example(mesh)
         self._compiled = functools.cache(self._compile)
@@ -38,6 +39,10 @@ class Network:
 
     def outputs(self, variables: Tree, batches: Iterable[np.ndarray]) -> np.ndarray:
         return self.map(_outputs, variables, batches)
+
+    def outputs_for(self, variables: Tree, split: Split) -> np.ndarray:
+        """Each host reads and runs its own share."""
+        return split.in_shares(lambda own: self.outputs(variables, own.batches(self.batch)))
 
     def features(self, variables: Tree, batches: Iterable[np.ndarray]) -> np.ndarray:
         if not hasattr(self.model, "encode"):

@@ -70,7 +70,7 @@ def make_plan(config: TrainConfig, outline: Outline) -> Plan:
             f"accumulation={config.accumulation}. Make it a multiple of {multiple}."
         )
     parts = config.accumulation
-    if independent and devices.on_cpu():
+    if independent and devices.on_cpu() and not config.shard_parameters:
         share = part // mesh.size
         most = max(1, round(share / cache_sized(outline)))
         parts *= max(n for n in range(1, most + 1) if share % n == 0)
@@ -78,7 +78,7 @@ def make_plan(config: TrainConfig, outline: Outline) -> Plan:
     gains = devices.has_fast_bfloat16() and outline.flops >= _FLOPS_FOR_BFLOAT16[devices.on_cpu()]
     bfloat16 = gains if config.precision == "auto" else config.precision == "bfloat16"
     return Plan(
-        Splitting(mesh, parts, independent, unrolled),
+        Splitting(mesh, parts, independent, unrolled, config.shard_parameters and mesh.size > 1),
         bfloat16,
         devices.on_cpu() and outline.parameters < 2e7,
     )

@@ -9,7 +9,7 @@ import pytest
 import scipy.special
 from jax.sharding import Mesh
 
-from research.base.devices import AXIS, replicated
+from research.base.devices import AXIS
 from research.data.dataset import load_dataset
 from research.experiments.setup import Setup
 from research.experiments.shared import Shared
@@ -47,7 +47,7 @@ def states(setup, *counts):
     learner = setup.learner()
     found = [jax.device_get(learner.start())]
     for count in counts:
-        state = jax.device_put(jax.tree.map(np.copy, found[-1]), replicated(learner.mesh))
+        state = learner.place(jax.tree.map(np.copy, found[-1]))
         found.append(jax.device_get(learner.advance(state, count)))
     return found
 

@@ -22,14 +22,14 @@ from research.knn.screens.screen import Probe, Rows, compact, encode_tiles, samp
 
 # Twice float32's unit roundoff. A sum of n products errs by under n of these times the sum of
 # their magnitudes, in any order of addition.
-_ROUNDING = 2.0**-23
+ROUNDING = 2.0**-23
 # Longer sums are taken in slabs, which keeps that error small and an int32 total in range.
 _SLAB = 4096
 # Points are clipped here, far outside the data, so that float32 cannot overflow. Clipping only
 # brings points closer, so the bound stands.
 _FAR = 1e12
 # Covers values that are too small for float32, which the hardware may flush to zero.
-_TINY = 1e-15
+TINY = 1e-15
 _TILE = 2048
 
 
@@ -74,7 +74,7 @@ def principal_axes(rows: Rows, points: Points, width: int) -> np.ndarray | None:
     """Roughly the top `width` principal axes, or None if a trial shows that they prune little."""
     sample = points(sample_rows(rows, min(2048, max(2 * width, 2**24 // rows.shape[1]))))
     sample -= sample.mean(axis=0)
-    sample /= max(np.abs(sample).max(), _TINY)
+    sample /= max(np.abs(sample).max(), TINY)
     trial, rest = sample[:32], sample[32:]
     axes = rest[:width].T
     for _ in range(2):
@@ -86,14 +86,14 @@ def principal_axes(rows: Rows, points: Points, width: int) -> np.ndarray | None:
     # The bound needs a spectral norm of at most 1, after rounding too.
     exact = axes.astype(np.float64)
     norm = np.sqrt(np.linalg.eigvalsh(exact.T @ exact)[-1])
-    return (exact / (norm * (1 + width * _ROUNDING))).astype(np.float32)
+    return (exact / (norm * (1 + width * ROUNDING))).astype(np.float32)
 
 
 def _orthonormal(columns: np.ndarray) -> np.ndarray:
     """Orthonormal columns of the same span, several times faster than by QR."""
     exact = columns.astype(np.float64)
     values, vectors = np.linalg.eigh(exact.T @ exact)
-    lengths = np.sqrt(np.maximum(values, values[-1] * 1e-13 + _TINY))
+    lengths = np.sqrt(np.maximum(values, values[-1] * 1e-13 + TINY))
     return (exact @ (vectors / lengths)).astype(np.float32)
 
 
@@ -124,14 +124,14 @@ class ProductScreen:
     ) -> None:
         self._points, self._axes, self._int8 = points, axes, int8
         features = chunks[0].shape[1]
-        self._sum_error = (min(features, _SLAB) + features // _SLAB + 16) * _ROUNDING
+        self._sum_error = (min(features, _SLAB) + features // _SLAB + 16) * ROUNDING
         self._chunks = []
         tile = _TILE if axes is not None else int(np.clip(2**23 // features, 128, _TILE))
         self._worst_error = self._worst_ratio = 0.0
         for chunk in chunks:
             encoded = _Codes(*encode_tiles(self._encode, chunk, len(chunks[0]), tile))
             self._chunks.append(encoded.operands())
-            ratios = encoded.errors / np.maximum(encoded.lengths, _TINY)
+            ratios = encoded.errors / np.maximum(encoded.lengths, TINY)
             self._worst_error = max(self._worst_error, encoded.errors.max())
             self._worst_ratio = max(self._worst_ratio, ratios.max())
 
@@ -140,7 +140,7 @@ class ProductScreen:
         operands = own.operands()
 
         def limits(radii: np.ndarray) -> np.ndarray:
-            radii = np.minimum(radii * self._points.scale, _FAR**2) + _TINY
+            radii = np.minimum(radii * self._points.scale, _FAR**2) + TINY
             # A row within the radius is this short, which bounds its error whatever others do.
             row_lengths = (own.lengths + radii) * (1 + 2 * self._sum_error)
             row_errors = np.minimum(self._worst_error, self._worst_ratio * row_lengths)
@@ -153,7 +153,7 @@ class ProductScreen:
     def _encode(self, rows: Rows) -> _Codes:
         points = codes = self._points(rows)
         lengths = self._lengths(points)
-        errors = _ROUNDING * lengths
+        errors = ROUNDING * lengths
         steps = np.ones(len(rows), np.float32)
         if self._axes is not None:
             slabs = (points[:, s] @ self._axes[s] for s in _slabs(points.shape[1]))
@@ -162,10 +162,10 @@ class ProductScreen:
         elif self._points.are_int8(rows):
             codes = points.astype(np.int8)
         elif self._int8:
-            steps = np.maximum(np.abs(points).max(axis=1), _TINY) / 127
+            steps = np.maximum(np.abs(points).max(axis=1), TINY) / 127
             rounded = np.rint(points / steps[:, None])
             codes, original, points = rounded.astype(np.int8), points, rounded * steps[:, None]
-            errors += self._lengths(points - original) + 2 * _ROUNDING * lengths
+            errors += self._lengths(points - original) + 2 * ROUNDING * lengths
         return _Codes(codes, steps, _squares(points), lengths, errors)
 
     def _lengths(self, points: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ from einops import rearrange
 from jaxtyping import Array, Float
 
 from research.base.errors import UserError
+from research.models.layers import fused
 from research.models.layers.basic import Dense
 
 
@@ -28,10 +29,12 @@ class Attention(nn.Module):
         if width % self.heads:
             raise UserError(f"a width of {width} cannot be split into {self.heads} heads")
         qkv = Dense(3 * width, self.qkv_bias, name="qkv")(x)
-        q, k, v = (
-            rearrange(part, "... n (h d) -> ... h n d", h=self.heads)
-            for part in jnp.split(qkv, 3, axis=-1)
-        )
+        parts = jnp.split(qkv, 3, axis=-1)
+        q, k, v = (rearrange(part, "... n (h d) -> ... n h d", h=self.heads) for part in parts)
+        watched = self.is_mutable_collection("attention")
+        if bias is None and not watched and fused.applies(q[..., :queries, :, :], k):
+            return Dense(width, name="out")(fused.attend(q, k, v).reshape(x.shape))
+        q, k, v = (part.swapaxes(-2, -3) for part in (q, k, v))
         q = q[..., :queries, :] * (width // self.heads) ** -0.5
         scores = jnp.einsum("...qd,...kd->...qk", q, k)
         scores = scores.astype(jnp.promote_types(scores.dtype, jnp.float32))

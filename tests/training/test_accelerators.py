@@ -1,0 +1,93 @@
+"""What would run on a GPU or TPU, as far as a CPU can show it."""
+
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax._src.cudnn import fused_attention_stablehlo as cudnn
+
+from research.base import devices
+from research.models import MODELS
+from research.models.layers import fused
+from research.models.layers.attention import Attention
+from tests.helpers import write_blobs
+from tests.training.test_step import SGD, flat, on, set_up, states
+
+pytestmark = pytest.mark.usefixtures("hasty")
+SMALL = {
+    "mlp": {"hidden": 2048},
+    "vit_micro": {"depth": 2, "patch_size": 2, "stochastic_depth": 0.1},
+    "tnt_micro": {"depth": 1, "width": 192},
+    "swin_micro": {"depths": (2, 1)},
+    "resnet_micro": {"depths": (1, 1)},
+}
+
+
+def arguments_of(learner):
+    state = jax.eval_shape(learner.start)
+    return state, learner._numbers, next(learner._feed.supplies(learner._order, 0, 1))
+
+
+def test_every_family_is_lowered_below():
+    assert {name for name in MODELS if name.endswith("_micro")} <= SMALL.keys()
+
+
+@pytest.mark.parametrize("platform", ["tpu", "cuda"])
+@pytest.mark.parametrize("name", SMALL)
+def test_a_step_lowers_by_the_accelerators_path(name, platform, monkeypatch):
+    monkeypatch.setattr(devices, "on_cpu", lambda: False)
+    monkeypatch.setattr(devices, "has_fast_bfloat16", lambda: True)
+    monkeypatch.setattr(fused, "is_sound", lambda shape: platform == "cuda")
+    monkeypatch.setattr(cudnn, "check_cudnn_version", lambda: 91000)
+    monkeypatch.setattr(cudnn, "check_compute_capability", lambda _: True)
+    write_blobs(count=16, shape=(16, 16, 3))
+    keys = {f"model__{key}": value for key, value in SMALL[name].items()}
+    setup = set_up(model__name=name, **keys)
+    learner, check = setup.learner(), jax.export.DisabledSafetyCheck.custom_call
+    calls = [check(f"__cudnn$fmhaSoftmax{end}") for end in ("", "Backward")]
+    exported = jax.export.export(
+        learner._programs.many, platforms=[platform], disabled_checks=calls
+    )(*arguments_of(learner))
+    text = exported.mlir_module()
+    assert (exported.nr_devices, setup.plan.splitting.parts) == (2, 1)
+    assert not setup.plan.splitting.unrolled
+    assert re.search(r"stablehlo\.(dot_general|convolution).*xbf16>", text)
+    assert ("fmhaSoftmaxBackward" in text) == ((name, platform) == ("vit_micro", "cuda"))
+    if name == "resnet_micro":  # On a CPU, the shortcut would be a matrix product.
+        assert re.search(r"stablehlo\.convolution.*tensor<1x1x16x32xbf16>", text)
+
+
+def test_fused_attention_is_wired_as_the_plain_one(monkeypatch):
+    layer, x = Attention(heads=2), np.random.default_rng(0).normal(size=(2, 3, 65, 16))
+    variables = layer.init(jax.random.key(0), x)
+    variables = jax.tree.map(lambda leaf: (20 * leaf).astype(jnp.bfloat16), variables)
+    plain, attend, calls = layer.apply(variables, x), fused.attend, []
+    monkeypatch.setattr(fused, "is_sound", lambda shape: True)
+    monkeypatch.setattr(fused, "attend", lambda *parts: calls.append(1) or attend(*parts, "xla"))
+    difference = np.linalg.norm(np.float32(layer.apply(variables, x)) - np.float32(plain))
+    assert calls
+    assert difference < 0.03 * np.linalg.norm(np.float32(plain))
+
+
+def test_a_kernel_that_cannot_run_is_not_trusted():
+    assert fused._agrees((64, 2, 8)) == (jax.default_backend() == "gpu")
+
+
+def test_sharded_parameters_give_the_same_steps_in_less_memory():
+    write_blobs(count=16, shape=(8, 8, 3))
+    keys = {"model__hidden": (512, 512), "model__dropout": 0.1, "accumulation": 2}
+    keys |= SGD | {"optimizer__learning_rate": 0.01, "optimizer__momentum": 0.9}
+    setup, found, sizes = set_up(**keys, shard_parameters=True), [], []
+    for chosen in (on(setup, 1, 2), setup):
+        learner = chosen.learner()
+        state, *rest = arguments_of(learner)
+        program = learner._programs.many.lower(learner.place(learner.start()), *rest).compile()
+        memory = program.memory_analysis()
+        sizes.append((memory.argument_size_in_bytes, memory.temp_size_in_bytes))
+        found.append(states(chosen, 3)[1])
+    assert jax.tree.structure(state) == jax.tree.structure(found[0])
+    np.testing.assert_allclose(flat(found[1].params), flat(found[0].params), atol=1e-6)
+    assert sizes[1][0] < 0.55 * sizes[0][0]
+    assert sum(sizes[1]) < 0.9 * sum(sizes[0])
