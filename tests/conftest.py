@@ -11,7 +11,19 @@ from research.data.dataset import load_dataset
 
 # So that whatever a test trains goes through a real mesh, in whichever order the tests run.
 jax.config.update("jax_num_cpu_devices", 2)
-jax.config.update("jax_enable_compilation_cache", False)  # It would outlive each test's folder.
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _compiled_once(tmp_path_factory, worker_id):
+    """Many tests compile the same programs, in this process and in others."""
+    own = tmp_path_factory.getbasetemp()
+    folder = (own if worker_id == "master" else own.parent) / "compiled"
+    settings = {"compilation_cache_dir": str(folder), "persistent_cache_min_compile_time_secs": 0.02}
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in settings.items():
+            jax.config.update(f"jax_{name}", value)
+            patch.setenv(f"JAX_{name.upper()}", str(value))
+        yield
 
 
 @pytest.fixture(autouse=True)
