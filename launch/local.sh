@@ -33,7 +33,7 @@ started=()
 trap 'kill -TERM "${started[@]}" 2>/dev/null || true' INT TERM
 for ((number = 0; number < processes; number++)); do
   place=--hosts=$number/$processes@127.0.0.1:$port variable=JAX_LOCAL_DEVICE_IDS
-  if "$shards"; then place=--shard=$number/$processes variable=JAX_CUDA_VISIBLE_DEVICES; fi
+  if "$shards"; then place=--shard=$number/$processes variable=CUDA_VISIBLE_DEVICES; fi
   command=("$PYTHON" -m research.main "$@" "$place")
   if "$gpus"; then command=(env "$variable=$number" "${command[@]}"); fi
   if "$dry_run"; then

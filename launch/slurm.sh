@@ -13,10 +13,14 @@ set -euo pipefail
 if [[ ${1-} == --in-job=* ]]; then # Slurm runs a copy of this file, away from common.sh.
   shards=${1#*=}
   shift
-  if [[ $shards ]]; then set -- "$@" "--shard=$SLURM_ARRAY_TASK_ID/$shards"; fi
+  job=$SLURM_JOB_ID
+  if [[ $shards ]]; then
+    set -- "$@" "--shard=$SLURM_ARRAY_TASK_ID/$shards"
+    job=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID # One element has the whole array's number.
+  fi
   srun ${SLURM_CPUS_PER_TASK:+"--cpus-per-task=$SLURM_CPUS_PER_TASK"} "$@" && exit || status=$?
   # 143 is a run that saved on SIGTERM. scancel ends this shell too, so it is not undone here.
-  if ((status == 143 && ${SLURM_RESTART_COUNT:-0} < 100)); then scontrol requeue "$SLURM_JOB_ID"; fi
+  if ((status == 143 && ${SLURM_RESTART_COUNT:-0} < 100)); then scontrol requeue "$job"; fi
   exit "$status"
 fi
 

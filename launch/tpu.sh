@@ -128,14 +128,14 @@ create() {
     esac
     options=("--node-id=$name" "--accelerator-type=$type" "--runtime-version=$runtime")
     if "$spot"; then options+=(--spot); fi
-    compute tpus queued-resources create "$name" "${here[@]}" "${options[@]}"
+    compute tpus queued-resources create "$name" "${here[@]}" "${options[@]}" || return
   else
     options=("--machine-type=$type" --maintenance-policy=TERMINATE --boot-disk-size=200GB)
     options+=(--image-project=ubuntu-os-accelerator-images "--image-family=$image")
     options+=(--scopes=cloud-platform)
     if "$spot"; then options+=(--provisioning-model=SPOT --instance-termination-action=STOP); fi
     if ((hosts == 1)); then
-      compute instances create "$name" "${here[@]}" "${options[@]}"
+      compute instances create "$name" "${here[@]}" "${options[@]}" || return
     else
       [[ $topology && $project ]] || fail "Several hosts need --topology and --project."
       compute instance-templates create "$name" "${scope[@]}" "${options[@]}"
@@ -143,21 +143,23 @@ create() {
         --type=high-throughput "--accelerator-topology=$topology"
       compute instance-groups managed create "$name" "${here[@]}" "--size=$hosts" \
         "--template=$name" --target-size-policy-mode=bulk --default-action-on-vm-failure=do-nothing \
-        "--workload-policy=projects/$project/regions/${zone%-*}/resourcePolicies/$name"
+        "--workload-policy=projects/$project/regions/${zone%-*}/resourcePolicies/$name" || return
     fi
   fi
   "$dry_run" || while [[ $(state) == pending ]]; do sleep "$poll"; done
 }
 
 delete() {
+  local status=0 # Each part is tried, since a failed create leaves some without others.
   if [[ $route == tpu-api ]]; then
     compute tpus queued-resources delete "$name" "${here[@]}" --force --quiet
   elif ((hosts == 1)); then
     compute instances delete "$name" "${here[@]}" --quiet
   else
-    compute instance-groups managed delete "$name" "${here[@]}" --quiet
-    compute resource-policies delete "$name" "${regional[@]}" --quiet
-    compute instance-templates delete "$name" ${scope[@]+"${scope[@]}"} --quiet
+    compute instance-groups managed delete "$name" "${here[@]}" --quiet || status=$?
+    compute resource-policies delete "$name" "${regional[@]}" --quiet || status=$?
+    compute instance-templates delete "$name" ${scope[@]+"${scope[@]}"} --quiet || status=$?
+    return "$status"
   fi
 }
 
@@ -188,6 +190,23 @@ setup() {
     python3 -m uv pip install --python .venv --constraint constraints.txt --editable . 'jax[tpu]'"
 }
 
+identity() {
+  quoted "${arguments[@]}" | cksum | tr -d ' '
+}
+
+# Prints the identity of the command that is running, if one is.
+running() {
+  "$dry_run" || on 0 '[ ! -e research/lock ] || flock -n research/lock true || cat research/command'
+}
+
+# Fails if another command is running. Otherwise its status is whether this one is.
+is_running() {
+  local found
+  found=$(running) || return
+  [[ -z $found || $found == "$(identity)" ]] || fail "The slice is busy with another run. Stop it first."
+  [[ $found ]]
+}
+
 run() {
   local line place=--hosts=auto
   if [[ $route == compute ]]; then
@@ -199,6 +218,7 @@ run() {
   line="$line & echo \$! >pid; wait \$!; echo \$? >status; rm pid"
   # The lock keeps a second run from starting beside one that is going on.
   on all "cd research && export HOST && if flock -n lock rm -f status; then
+    echo $(identity) >command
     nohup flock -n lock sh -c $(quoted "$line") >>log 2>&1 </dev/null & fi"
 }
 
@@ -207,14 +227,14 @@ watch() {
   while :; do
     now=$(state) || now=pending
     case $now in
-      lost) delete ;;
+      lost) delete || true ;;
       absent)
         started=false
-        create
+        create || delete || true # There may be none to be had just now.
         ;;
       ready)
         if ! "$started"; then
-          if setup && run; then started=true; else failures=$((failures + 1)); fi
+          if is_running || { setup && run; }; then started=true; else failures=$((failures + 1)); fi
         elif status=$(on 0 'cat research/status 2>/dev/null || true') && [[ $status ]]; then
           [[ $status != 0 ]] || break
           # A host that is preempted fails the others before the slice is seen to be lost.
@@ -233,7 +253,7 @@ watch() {
 case $action in
   create | delete) "$action" ;;
   setup) pack && setup ;;
-  run) check_repeatable "$@" && run ;;
+  run) check_repeatable "$@" && { is_running || run; } ;;
   logs) on "$worker" 'tail -n 100 -f research/log' ;;
   stop) on all 'cd research && if [ -e pid ]; then xargs kill -TERM <pid; fi' ;;
   watch)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -180,6 +181,22 @@ def test_a_missing_peer_is_named(start, present):
     (status,), (output,) = ends(start(*ENDLESS, "--hosts_timeout=2", only=[present]))
     assert status != 0
     assert "Not every host joined" in output.splitlines()[-1]
+
+
+@pytest.mark.slow
+def test_hosts_with_other_pixels_under_the_same_names_are_refused(start):
+    write_photos()
+    shutil.copytree("photos", "other/photos")
+    for path in Path("other").rglob("*.png"):
+        write_image(path)
+    second_elsewhere = (
+        "import os, runpy, sys\n"
+        "os.chdir('other' if '=1/' in sys.argv[-1] else '.')\n"
+        "runpy.run_module('research.main', run_name='__main__')"
+    )
+    statuses, outputs = ends(start(*TRAIN, write_photos(), program=("-c", second_elsewhere)))
+    assert all(statuses)
+    assert "differ in the files of the source" in outputs[0]
 
 
 @pytest.mark.slow

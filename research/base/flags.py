@@ -56,7 +56,8 @@ def _explained(error: Exception) -> str | None:
             "data.image_size or data.memory_gb."
         )
     if hosts.count() > 1 and re.search("gloo|nccl|coordination service", text, re.IGNORECASE):
-        return LOST
+        first_line = text.partition("\n")[0][:300]
+        return f"{first_line}\n{LOST}"
     return None
 
 

@@ -29,13 +29,15 @@ _lock = threading.RLock()
 
 
 def is_url(name: object) -> bool:
-    return isinstance(name, str) and bool(_URL.fullmatch(name))
+    return isinstance(name, str) and bool(_URL.fullmatch(name)) and not name.startswith("file:")
 
 
 def local(name: str | os.PathLike[str]) -> Path:
     """A path as it is. For a URL, a copy that lasts as long as this process."""
     if not (parts := _URL.fullmatch(os.fspath(name))):
         return Path(name).expanduser()
+    if parts[1] == "file":
+        return Path("/", parts[2])
     if ".." in parts[2].split("/"):
         raise UserError(f"{name} has `..` in it. Spell it out.")
     path = _copies() / parts[1] / parts[2]
@@ -61,25 +63,23 @@ def as_urls(text: str) -> str:
     return re.sub(re.escape(f"{_copies()}/") + r"(\w+)/", r"\1://", text)
 
 
-def pull(path: Path) -> None:
-    """Fetches what is there, except a finished run's step checkpoints, which nothing reads."""
+def pull(path: Path, steps: bool = False) -> None:
+    """Fetches what is there. Step checkpoints come and go, and only a run's writer needs them."""
     if not (url := _url(path)):
         return
     with _lock, _storage(url) as (system, key):
-        names = {found.removeprefix(key).lstrip("/"): found for found in system.find(key)}
-        for name, found in names.items():
-            spent = re.match(r"(.*?)checkpoints/(\d+|refit)/", name)
-            if (
-                name.endswith(("/", _OWNER))
-                or ".." in name.split("/")
-                or (spent and spent[1] + _LAST in names)
-            ):
-                continue
-            if (file := path / name) in _known and "checkpoints" in name.split("/"):
+        for found in system.find(key):
+            file = path / (name := found.removeprefix(key).lstrip("/"))
+            is_step = re.search(r"(^|/)checkpoints/(\d+|refit|damaged)/", name)
+            is_odd = name.endswith(("/", _OWNER)) or ".." in name.split("/")
+            if is_odd or (is_step and not steps) or (file in _known and "checkpoints/" in name):
                 continue
             file.parent.mkdir(parents=True, exist_ok=True)
-            system.get_file(found, str(file))
-            _known[file] = _stamp(file)
+            try:
+                system.get_file(found, str(file))
+                _known[file] = _stamp(file)
+            except FileNotFoundError:  # Its writer has just replaced it.
+                file.unlink(missing_ok=True)
 
 
 def take(folder: Path) -> None:
@@ -88,6 +88,7 @@ def take(folder: Path) -> None:
         _owned[folder] = uuid.uuid4().hex.encode()
         with _storage(url) as (system, key):
             system.pipe_file(f"{key}/{_OWNER}", _owned[folder])
+        pull(folder, steps=not (folder / _LAST).exists())
 
 
 def push(path: Path) -> None:
@@ -97,6 +98,7 @@ def push(path: Path) -> None:
         return
     with _lock, _storage(url) as (system, key):
         if folder in _owned and system.cat_file(f"{key}/{_OWNER}") != _owned[folder]:
+            _forget(folder)  # Or a push of its study would send it.
             raise BusyError(f"Another process has taken over {url}. Leaving it to that one.")
         files = [f for f in folder.rglob("*") if f.is_file() and not f.name.startswith(".")]
         for file in sorted(files, key=lambda file: file.name == _LAST):
@@ -111,9 +113,14 @@ def push(path: Path) -> None:
 
 def discard() -> None:
     if _copies.cache_info().currsize:
-        shutil.rmtree(_copies(), ignore_errors=True)
-    _known.clear()
-    _owned.clear()
+        _forget(_copies())
+
+
+def _forget(folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    for paths in (_known, _owned):
+        for path in [path for path in paths if path.is_relative_to(folder)]:
+            del paths[path]
 
 
 @functools.cache

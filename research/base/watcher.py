@@ -7,7 +7,7 @@ import signal
 import sys
 
 LOST = (
-    "Another host has failed or been stopped; its own log says why. Start the same command on "
+    "Another host has failed, stopped or cannot be reached: see its log. Start the same command on "
     "every host, and it continues from the last checkpoint."
 )
 MISSING = (

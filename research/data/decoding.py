@@ -64,11 +64,19 @@ def decode_all(examples: Listing, config: DataConfig, view: View | None = None) 
     if isinstance(examples.inputs, np.ndarray):
         return _from_array(examples.inputs, examples, config, shape, framing)
     files = examples.inputs
-    names = "\0".join(examples.names).encode(errors="surrogatepass")
-    hosts.require_same(xxhash.xxh3_64_digest(names), "the files of the source")
+    if hosts.count() > 1:
+        hosts.require_same(_spot_check(files, examples), "the files of the source")
     recipe = Path(__file__).read_text("utf-8"), Path(images.__file__).read_text("utf-8")
     training = xxhash.xxh3_64_hexdigest((examples.splits == TRAIN).tobytes())
-    settings = PIL.__version__, config.image_size, config.memory_gb, training, shape, framing
+    settings = (
+        PIL.__version__,
+        config.image_size,
+        config.memory_gb,
+        training,
+        shape,
+        framing,
+        hosts.count(),
+    )
     # The stamp is taken before the files are read, so an edit in between is noticed next time.
     survey = cached(
         f"{recipe}{settings}{files.stamp(examples.numbers)}",
@@ -81,6 +89,15 @@ def decode_all(examples: Listing, config: DataConfig, view: View | None = None) 
     )
     store = MemoryStore(survey["pixels"]) if "pixels" in survey else StreamedStore(whole, shape)
     return Decoded(store, survey["digests"], _originals(survey), dict(survey["faults"]), whole)
+
+
+def _spot_check(files: EncodedImages, examples: Listing) -> bytes:
+    """Of every name, and a few files' content. To read them all is what sharing them out avoids."""
+    digest = xxhash.xxh3_64("\0".join(examples.names).encode(errors="surrogatepass"))
+    for number in examples.numbers[:: max(len(examples) // 64, 8)]:
+        file = files[number]
+        digest.update(Path(file).read_bytes() if isinstance(file, str) else file)
+    return digest.digest()
 
 
 def digests_in(view: View, originals: Originals, rows: np.ndarray) -> np.ndarray:

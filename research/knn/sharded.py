@@ -1,8 +1,8 @@
 """The search on GPUs and TPUs: each device scores its own share of the rows, and keeps the best.
 
-8-bit rows under L1 and L2 are scored in int32, which is exact. All else is scored by a float32
-lower bound. The best few are then measured exactly on the host, and a query is settled once the
-bound of every other row lies beyond its k-th neighbour.
+8-bit rows under L1 and L2 are scored in int32, if that holds their sums. All else is scored by a
+float32 lower bound. The best few are then measured exactly on the host, and a query is settled
+once the bound of every other row lies beyond its k-th neighbour.
 """
 
 import functools
@@ -20,7 +20,7 @@ from research.base.devices import AXIS, by_example, free_bytes, replicated
 from research.base.parallel import thread_map
 from research.knn.best import Best
 from research.knn.exact import ExactRows
-from research.knn.screens.products import ROUNDING, TINY, Points
+from research.knn.screens.products import ROUNDING, TINY, Points, slabs
 from research.knn.screens.screen import Rows
 
 # Scores are made for this many queries by this many rows at a time: 256 MiB.
@@ -155,9 +155,15 @@ def _squared_differences(queries: Array, rows: Array) -> Scores:
     if rows.dtype == jnp.uint8:  # A partial sum may wrap round, but the whole one cannot.
         total = jnp.int32
         queries, rows = ((x.astype(total) - 128).astype(jnp.int8) for x in (queries, rows))
-    sizes = [jnp.square(x.astype(total)).sum(axis=1) for x in (queries, rows)]
-    products = jnp.inner(queries, rows, precision="highest", preferred_element_type=total)
-    return _lowered(sizes[0][:, None] + sizes[1] - 2 * products, sizes, rows.shape[1])
+    parts = slabs(rows.shape[1])
+    inner = functools.partial(jnp.inner, precision="highest", preferred_element_type=total)
+    products = functools.reduce(jnp.add, (inner(queries[:, s], rows[:, s]) for s in parts))
+    sizes = [
+        functools.reduce(jnp.add, (jnp.square(x[:, s].astype(total)).sum(axis=1) for s in parts))
+        for x in (queries, rows)
+    ]
+    in_a_sum = rows[:, parts[0]].shape[1] + len(parts)
+    return _lowered(sizes[0][:, None] + sizes[1] - 2 * products, sizes, in_a_sum)
 
 
 def _absolute_differences(queries: Array, rows: Array) -> Scores:
@@ -172,8 +178,8 @@ def _absolute_differences(queries: Array, rows: Array) -> Scores:
     return _lowered(sums, [jnp.abs(x).sum(axis=1) for x in (queries, rows)], rows.shape[1])
 
 
-def _lowered(scores: Scores, sizes: list[Array], features: int) -> Scores:
+def _lowered(scores: Scores, sizes: list[Array], terms: int) -> Scores:
     """Less the most that rounding, of the points and in any order of addition, can have added."""
     if scores.dtype == jnp.int32:
         return scores
-    return scores - 4 * (features + 16) * ROUNDING * (sizes[0][:, None] + sizes[1])
+    return scores - 4 * (terms + 16) * ROUNDING * (sizes[0][:, None] + sizes[1])

@@ -54,6 +54,7 @@ class Destination:
     @contextlib.contextmanager
     def _claim(self, record: Record) -> Iterator[RunFolder]:
         folder = RunFolder(self._choose(record))
+        remote.pull(folder.path)
         check_usable(folder, record, self.any_code)
         if folder.complete:
             yield folder
@@ -67,10 +68,10 @@ class Destination:
                 f"Another process is using {folder.path}. Wait for it, or give another --workdir."
             ) from None
         with lock:
+            remote.take(folder.path)
             check_usable(folder, record, self.any_code)  # Another process may have come and gone.
             if not folder.finished:
                 folder.write_record(continuing(folder.read_record(), record))
-            remote.take(folder.path)
             try:
                 yield folder
             except UserError:  # Such as divergence, which the folder records.

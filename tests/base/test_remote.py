@@ -60,6 +60,14 @@ def test_a_run_cut_off_while_uploading_resumes_elsewhere(url, elsewhere, monkeyp
     assert "already finished" in elsewhere(*MLP, f"--workdir={url}")[1]
 
 
+def test_a_run_that_ends_elsewhere_meanwhile_is_not_done_again(url, elsewhere, command):
+    write_blobs()
+    flags = ["--config=knn", "--config.data.source=blobs.npz", "--config.k=1", f"--workdir={url}"]
+    assert elsewhere(*flags)[0] == 0
+    (remote.local(url) / "result.json").unlink()  # As if it had been copied before that came.
+    assert "already finished" in command(*flags)[1]
+
+
 def test_shards_of_a_study_meet_in_the_bucket(url, elsewhere):
     write_blobs()
     flags = ["--config=knn", "--config.data.source=blobs.npz", "--sweep=k=1,5", f"--workdir={url}"]
@@ -88,4 +96,5 @@ def test_a_writer_stops_once_another_has_taken_over(url):
     (folder / "result.json").touch()
     with pytest.raises(BusyError, match="taken over"):
         remote.push(folder)
+    remote.push(folder.parent)
     assert not STORE.exists(f"{url}/result.json")

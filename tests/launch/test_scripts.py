@@ -88,6 +88,18 @@ def test_watch_finishes_a_run_on_every_host_across_a_preemption(launch, route):
     assert not list(Path().rglob("hacked"))
 
 
+def test_a_slice_that_is_busy_with_another_command_is_left_alone(launch):
+    write_python(
+        "python", "import time\nwhile not os.path.exists(cloud + '/end'): time.sleep(0.01)"
+    )
+    assert launch("tpu.sh", "create", *SLICE, "--type=v4-8").returncode == 0
+    assert launch("tpu.sh", "run", *SLICE, "--", "--config=vit").returncode == 0
+    done = launch("tpu.sh", "watch", *SLICE, "--type=v4-8", "--", "--workdir=gs://b/r")
+    Path("end").touch()
+    assert (done.returncode, "busy with another" in done.stderr) == (1, True)
+    assert not Path("hosts/slice-a/research.tgz").exists()
+
+
 def test_watch_gives_up_on_a_run_that_fails_by_itself(launch):
     write_python("python", "sys.exit(1)")
     done = launch("tpu.sh", "watch", *SLICE, "--type=v4-8", "--", "--workdir=gs://b/r")
@@ -119,10 +131,13 @@ def test_an_element_of_an_array_takes_its_shard_and_requeues_if_stopped(launch, 
     write_python("bin/python", f"sys.exit({status})")
     words = shlex.split(launch("slurm.sh", "--shards=3", "--dry_run", "--", *AWKWARD).stdout)
     job = words[words.index("--in-job=3") :]
-    done = launch("slurm.sh", *job, SLURM_ARRAY_TASK_ID="2", SLURM_JOB_ID="7")
+    done = launch(
+        "slurm.sh", *job, SLURM_ARRAY_TASK_ID="2", SLURM_JOB_ID="7", SLURM_ARRAY_JOB_ID="7"
+    )
     assert "--array=1-3" in words
     assert lines_of("ran") == [["-m", "research.main", *AWKWARD, "--shard=2/3"]]
     assert (done.returncode, Path("scontrol").exists()) == (status, requeued)
+    assert not requeued or Path("scontrol").read_text() == "requeue 7_2\n"
 
 
 def test_local_processes_get_their_places_and_a_failure_is_the_status(launch):

@@ -18,7 +18,7 @@ import numpy as np
 from jaxtyping import Array, Float, UInt16
 
 from research.knn.exact import unit_scales
-from research.knn.screens.screen import Probe, Rows, compact, encode_tiles, sample_rows
+from research.knn.screens.screen import Probe, Rows, compact, encode_tiles, on_host, sample_rows
 
 # Twice float32's unit roundoff. A sum of n products errs by under n of these times the sum of
 # their magnitudes, in any order of addition.
@@ -109,7 +109,7 @@ class _Codes(NamedTuple):
     errors: np.ndarray  # At least e.
 
     def operands(self) -> tuple[Array, Array, Array]:
-        return jax.device_put((self.codes, self.steps, self.squares))
+        return on_host((self.codes, self.steps, self.squares))
 
 
 class ProductScreen:
@@ -156,8 +156,8 @@ class ProductScreen:
         errors = ROUNDING * lengths
         steps = np.ones(len(rows), np.float32)
         if self._axes is not None:
-            slabs = (points[:, s] @ self._axes[s] for s in _slabs(points.shape[1]))
-            points = codes = functools.reduce(np.add, slabs)
+            parts = (points[:, s] @ self._axes[s] for s in slabs(points.shape[1]))
+            points = codes = functools.reduce(np.add, parts)
             errors += self._sum_error * np.sqrt(self._axes.shape[1]) * lengths
         elif self._points.are_int8(rows):
             codes = points.astype(np.int8)
@@ -172,13 +172,13 @@ class ProductScreen:
         return np.sqrt(_squares(points), dtype=np.float64) * (1 + self._sum_error)
 
 
-def _slabs(features: int) -> list[slice]:
+def slabs(features: int) -> list[slice]:
     return [slice(start, start + _SLAB) for start in range(0, features, _SLAB)]
 
 
 def _squares(points: np.ndarray) -> np.ndarray:
-    slabs = (np.vecdot(points[:, s], points[:, s]) for s in _slabs(points.shape[1]))
-    return functools.reduce(np.add, slabs)
+    parts = (np.vecdot(points[:, s], points[:, s]) for s in slabs(points.shape[1]))
+    return functools.reduce(np.add, parts)
 
 
 @jax.jit
@@ -189,8 +189,8 @@ def _scores(tiles: Sequence[Array], queries: Sequence[Array]) -> UInt16[Array, "
 
     def one_tile(tile: Sequence[Array]) -> Array:
         codes, steps, squares = tile
-        slabs = (inner(codes[:, s], query_codes[:, s]) for s in _slabs(codes.shape[1]))
-        products = sum(slab.astype(jnp.float32) for slab in slabs) * steps[:, None]
+        parts = (inner(codes[:, s], query_codes[:, s]) for s in slabs(codes.shape[1]))
+        products = sum(part.astype(jnp.float32) for part in parts) * steps[:, None]
         return compact(squares[:, None] + query_squares - products * (2 * query_steps))
 
     return jax.lax.map(one_tile, tiles).reshape(-1, len(query_codes))

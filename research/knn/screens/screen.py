@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import jax
 import numpy as np
 from jaxtyping import Float, Shaped, UInt16
 
+from research.base.devices import host_device
 from research.base.parallel import thread_map
 
 Rows = Shaped[np.ndarray, "rows features"]
@@ -28,6 +29,11 @@ class Probe(NamedTuple):
 
 class Screen(Protocol):
     def probe(self, queries: Rows) -> Probe: ...
+
+
+def on_host(arrays: Any) -> Any:
+    """Screens run on the CPU. An accelerator has a search of its own, and less memory."""
+    return jax.device_put(arrays, host_device())
 
 
 def compact(scores: AnyArray) -> AnyArray:

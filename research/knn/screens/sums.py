@@ -19,7 +19,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int, UInt8, UInt16
 
-from research.knn.screens.screen import Probe, Rows, compact, encode_tiles, sample_rows
+from research.knn.screens.screen import Probe, Rows, compact, encode_tiles, on_host, sample_rows
 
 # Codes added up in one fused pass. With fewer, XLA fuses the loop's slicing in too and runs
 # 50 times slower.
@@ -86,12 +86,12 @@ class SumScreen:
         self._worst_error = 0.0
         for chunk in chunks:
             codes, totals, errors = encode_tiles(self._encode, chunk, len(chunks[0]), _TILE)
-            self._chunks.append(jax.device_put((_features_first(codes), totals)))
+            self._chunks.append(on_host((_features_first(codes), totals)))
             self._worst_error = max(self._worst_error, errors.max())
 
     def probe(self, queries: Rows) -> Probe:
         codes, totals, errors = self._encode(queries)
-        operands = jax.device_put((_features_first(codes), totals))
+        operands = on_host((_features_first(codes), totals))
 
         def limits(radii: np.ndarray) -> np.ndarray:
             return compact(radii * self._gain + errors + self._worst_error)
