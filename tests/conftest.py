@@ -18,7 +18,10 @@ def _compiled_once(tmp_path_factory, worker_id):
     """Many tests compile the same programs, in this process and in others."""
     own = tmp_path_factory.getbasetemp()
     folder = (own if worker_id == "master" else own.parent) / "compiled"
-    settings = {"compilation_cache_dir": str(folder), "persistent_cache_min_compile_time_secs": 0.02}
+    settings = {
+        "compilation_cache_dir": str(folder),
+        "persistent_cache_min_compile_time_secs": 0.02,
+    }
     with pytest.MonkeyPatch.context() as patch:
         for name, value in settings.items():
             jax.config.update(f"jax_{name}", value)
@@ -39,8 +42,9 @@ def _isolated(tmp_path, tmp_path_factory, monkeypatch):
 
 
 @pytest.fixture
-def hasty():
+def hasty(monkeypatch):
     """For programs that take far longer to optimise than to run."""
+    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
     jax.config.update("jax_disable_most_optimizations", True)
     yield
     jax.config.update("jax_disable_most_optimizations", False)

@@ -111,7 +111,8 @@ def _checkpointer() -> ocp.Checkpointer:
 
 @functools.cache
 def _ignore_abandoned() -> None:
-    """After one array fails, each of the others would print that Orbax's event loop has closed."""
+    """After one array fails, each of the others would print its own failure."""
+    logging.getLogger("asyncio").addFilter(lambda record: "orbax" not in record.getMessage())
     earlier = sys.unraisablehook
     sys.unraisablehook = lambda e: str(e.exc_value) == "Event loop is closed" or earlier(e)
 

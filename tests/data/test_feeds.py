@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 from research.base.devices import make_mesh
 from research.data.augment.config import AugmentConfig
@@ -6,6 +7,8 @@ from research.data.feeds import make_feed
 from research.data.normalization import Normalization
 from research.data.order import Order
 from tests.helpers import load, trained, write_image, write_tree
+
+pytestmark = pytest.mark.usefixtures("hasty")
 
 
 def test_resized_crops_come_from_the_original_and_not_the_thumbnail():

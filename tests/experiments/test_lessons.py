@@ -13,6 +13,8 @@ from research.reports.gathering import read_study
 from research.runs.folder import RunFolder
 from tests.helpers import true_predictions, write_blobs
 
+pytestmark = pytest.mark.usefixtures("hasty")
+
 
 @pytest.fixture
 def study(command):

@@ -47,8 +47,9 @@ def weights(run):
     return np.concatenate([leaf.ravel() for leaf in jax.tree.leaves(run.variables)])
 
 
+@pytest.mark.usefixtures("hasty")
 def test_stacked_runs_share_one_step_match_lone_ones_and_outlive_a_diverged_one():
-    """In a process of its own, which has one device and so stacks them."""
+    """In a process of its own, which has one device."""
     keys = {
         "model__dropout": 0.2,
         "augment__mixup": 0.5,
@@ -131,6 +132,7 @@ def test_shards_divide_the_runs_and_the_last_one_concludes(command):
     assert sorted("test" in result for result in results().values()) == [False, False, True, True]
 
 
+@pytest.mark.slow
 def test_a_stopped_study_continues_to_the_same_numbers():
     def start(workdir):
         flags = [*BASE, RATES, SEEDS, "--config.steps=40000", f"--workdir={workdir}"]

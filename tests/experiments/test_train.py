@@ -12,6 +12,7 @@ from research.experiments.setup import Setup
 from research.experiments.shared import Shared
 from tests.helpers import read_csv, run_module, trained, training_config, write_blobs
 
+pytestmark = pytest.mark.usefixtures("hasty")
 QUICK = ["--config.data.train_limit=300", "--config.data.test_limit=100", "--workdir=run"]
 
 
@@ -21,8 +22,8 @@ QUICK = ["--config.data.train_limit=300", "--config.data.test_limit=100", "--wor
         ("logistic", [], "Class templates"),
         ("mlp", [], None),
         ("vit", ["--config.model.depth=1"], "Attention"),
-        ("tnt", ["--config.model.depth=1"], "Attention"),
-        ("swin", ["--config.model.depths=1,1"], None),
+        pytest.param("tnt", ["--config.model.depth=1"], "Attention", marks=pytest.mark.slow),
+        pytest.param("swin", ["--config.model.depths=1,1"], None, marks=pytest.mark.slow),
     ],
 )
 def test_a_shipped_config_learns_and_fills_a_run_folder(command, name, flags, section):

@@ -101,7 +101,7 @@ def test_code_that_does_not_fit_is_named(launch, net, config, message):
 def test_old_weights_are_refused_by_a_model_whose_edit_changes_its_outputs(monkeypatch):
     write_blobs()
     trained(model__hidden=4)
-    monkeypatch.setattr("research.inference.trained.hash_code", lambda _: {"models/mlp.py": "new"})
+    monkeypatch.setattr("research.pretrained.probe.hash_code", lambda _: {"models/mlp.py": "new"})
     assert research.load("run").class_names == ["0", "1", "2"]
     monkeypatch.setitem(mlp.ACTIVATIONS, "relu", mlp.ACTIVATIONS["gelu"])
     with pytest.raises(UserError, match="code has changed"):

@@ -159,7 +159,7 @@ def test_arrays_on_another_scale_or_of_another_shape_are_refused():
 def test_what_is_not_a_finished_run_is_named(command, photos):
     write_blobs()
     trained(model__hidden=4)
-    assert "Pass arrays" in command("--workdir=run", "d", module=predict)[1]
+    assert "Give it arrays" in command("--workdir=run", "d", module=predict)[1]
     assert "nowhere does not exist" in command("--workdir=run", "nowhere", module=predict)[1]
     assert "not a run folder" in command("--workdir=d", "d", module=predict)[1]
     shutil.rmtree("run/checkpoints/best")

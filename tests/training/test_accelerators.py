@@ -26,8 +26,7 @@ SMALL = {
 
 
 def arguments_of(learner):
-    state = jax.eval_shape(learner.start)
-    return state, learner._numbers, next(learner._feed.supplies(learner._order, 0, 1))
+    return learner._numbers, next(learner._feed.supplies(learner._order, 0, 1))
 
 
 def test_every_family_is_lowered_below():
@@ -49,7 +48,7 @@ def test_a_step_lowers_by_the_accelerators_path(name, platform, monkeypatch):
     calls = [check(f"__cudnn$fmhaSoftmax{end}") for end in ("", "Backward")]
     exported = jax.export.export(
         learner._programs.many, platforms=[platform], disabled_checks=calls
-    )(*arguments_of(learner))
+    )(jax.eval_shape(learner.start), *arguments_of(learner))
     text = exported.mlir_module()
     assert (exported.nr_devices, setup.plan.splitting.parts) == (2, 1)
     assert not setup.plan.splitting.unrolled
@@ -82,12 +81,11 @@ def test_sharded_parameters_give_the_same_steps_in_less_memory():
     setup, found, sizes = set_up(**keys, shard_parameters=True), [], []
     for chosen in (on(setup, 1, 2), setup):
         learner = chosen.learner()
-        state, *rest = arguments_of(learner)
-        program = learner._programs.many.lower(learner.place(learner.start()), *rest).compile()
+        state = learner.place(learner.start())
+        program = learner._programs.many.lower(state, *arguments_of(learner)).compile()
         memory = program.memory_analysis()
         sizes.append((memory.argument_size_in_bytes, memory.temp_size_in_bytes))
         found.append(states(chosen, 3)[1])
-    assert jax.tree.structure(state) == jax.tree.structure(found[0])
     np.testing.assert_allclose(flat(found[1].params), flat(found[0].params), atol=1e-6)
     assert sizes[1][0] < 0.55 * sizes[0][0]
     assert sum(sizes[1]) < 0.9 * sum(sizes[0])

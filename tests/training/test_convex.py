@@ -11,6 +11,7 @@ from research.experiments import jobs
 from research.runs.claim import Destination
 from tests.helpers import trained, training_config, write_blobs
 
+pytestmark = pytest.mark.usefixtures("hasty")
 LBFGS = {
     "model__name": "linear",
     "optimizer__name": "lbfgs",
