@@ -79,6 +79,7 @@ def test_regularization(study):
     assert found["L1, 1"]["zero_share"] > 0.8 > 0.05 > found["L2, 100"]["zero_share"]
 
 
+@pytest.mark.slow
 def test_linear_vs_logistic_on_colour_images_of_64_pixels(study):
     write_blobs(shape=(64, 64, 3), count=80)
     flags = "data.source=blobs.npz", "data.positive_class=1", "data.seed=0", "optimizer.l2=1"

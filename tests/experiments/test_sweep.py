@@ -47,7 +47,7 @@ def weights(run):
     return np.concatenate([leaf.ravel() for leaf in jax.tree.leaves(run.variables)])
 
 
-@pytest.mark.usefixtures("hasty")
+@pytest.mark.slow
 def test_stacked_runs_share_one_step_match_lone_ones_and_outlive_a_diverged_one():
     """In a process of its own, which has one device."""
     keys = {
@@ -88,6 +88,7 @@ def test_stacked_runs_share_one_step_match_lone_ones_and_outlive_a_diverged_one(
         np.testing.assert_allclose(weights(research.load(member)), weights(alone), atol=1e-5)
 
 
+@pytest.mark.usefixtures("hasty")
 def test_only_the_winner_is_tested_until_final_and_nothing_is_trained_twice(command):
     assert command(*BASE, RATES, SEEDS)[0] == 0
     assert {name for name, result in results().items() if "test" in result} == {

@@ -44,6 +44,7 @@ class Job:
         command = [sys.executable, "-m", "research.main", *flags, f"--workdir={workdir}"]
         environment = os.environ | {
             "PYTHONPATH": str(ROOT),
+            "JAX_DISABLE_MOST_OPTIMIZATIONS": "1",
             "RESEARCH_CACHE": str(self.home / "cache"),
         }
         return subprocess.Popen(
@@ -108,6 +109,7 @@ def test_a_checkpoint_that_is_cut_short_is_passed_over(job):
     job.assert_same("run")
 
 
+@pytest.mark.slow
 def test_a_run_continues_once_a_full_disk_has_room(job):
     job.interrupt("run", signal.SIGTERM, 30)
     process = job.start(
