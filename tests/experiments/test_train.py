@@ -88,7 +88,7 @@ def test_an_mlp_fits_numbers_on_any_scale():
     assert "test RMSE" in Path("run/report.html").read_text()
 
 
-@pytest.mark.parametrize("devices", ["1", "8"])
+@pytest.mark.parametrize("devices", ["1", pytest.param("8", marks=pytest.mark.slow)])
 def test_each_test_example_counts_once_and_a_moved_run_predicts_anywhere(devices):
     x, y = (
         np.repeat([[-1.0], [1.0]], 20, axis=0) + np.linspace(0, 0.1, 40)[:, None],

@@ -12,7 +12,7 @@ from research.base import devices
 from research.models import MODELS
 from research.models.layers import fused
 from research.models.layers.attention import Attention
-from tests.helpers import write_blobs
+from tests.helpers import run_python, write_blobs
 from tests.training.test_step import SGD, flat, on, set_up, states
 
 pytestmark = pytest.mark.usefixtures("hasty")
@@ -89,3 +89,20 @@ def test_sharded_parameters_give_the_same_steps_in_less_memory():
     np.testing.assert_allclose(flat(found[1].params), flat(found[0].params), atol=1e-6)
     assert sizes[1][0] < 0.55 * sizes[0][0]
     assert sum(sizes[1]) < 0.9 * sum(sizes[0])
+
+
+@pytest.mark.slow
+def test_a_transformers_memory_falls_with_each_doubling_of_the_devices():
+    write_blobs(count=16, shape=(16, 16, 3))
+    code = (
+        "from tests.training.test_accelerators import *\n"
+        "keys = {'model__name': 'vit_small', 'model__depth': 4, 'shard_parameters': True}\n"
+        "learner = set_up(**keys, batch_size=8).learner()\n"
+        "given = learner.place(learner.start()), *arguments_of(learner)\n"
+        "memory = learner._programs.many.lower(*given).compile().memory_analysis()\n"
+        "print(memory.argument_size_in_bytes + memory.temp_size_in_bytes)"
+    )
+    sizes = [int(run_python("-c", code, JAX_NUM_CPU_DEVICES=n).stdout) for n in "1248"]
+    print(sizes)
+    assert all(np.diff(sizes) < 0)
+    assert sizes[-1] < sizes[0] / 2
