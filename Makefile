@@ -9,7 +9,7 @@ demo: $(VENV)/with-base
 	$(BIN)/python -m research.main --config=knn --fresh
 
 test: $(VENV)/with-dev
-	$(BIN)/python -m pytest --numprocesses=2
+	$(BIN)/python -m pytest --numprocesses=2 --dist=worksteal
 
 lint: $(VENV)/with-dev
 	$(BIN)/ruff check .

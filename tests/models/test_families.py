@@ -87,7 +87,7 @@ def test_logits_are_the_head_on_the_full_encoders_features(name):
     assert [len(features.stages), features.stages[-1].shape] == [2, (2, *last)]
 
 
-@pytest.mark.parametrize("name", ["vit_micro", "swin_micro"])
+@pytest.mark.parametrize("name", ["vit_micro", pytest.param("swin_micro", marks=pytest.mark.slow)])
 def test_remat_recomputes_and_changes_no_gradient(name):
     images, gradients = noise(4, 16, 16, 1), []
     for remat in (False, True):
