@@ -41,6 +41,13 @@ def run_main(folder: str, *arguments: str) -> tuple[float, float]:
     return time.perf_counter() - start, usage.ru_maxrss / 1024
 
 
+def run_parts(parts: Sequence[Callable[[str], None]], wanted: Sequence[str], source: str) -> None:
+    by_name = {part.__name__: part for part in parts}
+    for name in wanted:
+        by_name[name](source)
+        print()
+
+
 def print_header(packages: Sequence[str], columns: Sequence[str]) -> None:
     versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in packages)
     print(f"{core_count()} cores, Python {platform.python_version()}, {versions}\n")

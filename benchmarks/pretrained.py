@@ -7,7 +7,14 @@ from pathlib import Path
 import numpy as np
 from absl import app, flags
 
-from benchmarks.harness import in_fresh_process, print_header, print_row, run_main, verdict
+from benchmarks.harness import (
+    in_fresh_process,
+    print_header,
+    print_row,
+    run_main,
+    run_parts,
+    verdict,
+)
 from benchmarks.training_peers import median_seconds
 from research.base.devices import has_fast_bfloat16
 
@@ -112,10 +119,7 @@ def finetune(source: str) -> None:
 
 
 def main(_: list[str]) -> None:
-    parts = {part.__name__: part for part in (features, neighbors, finetune)}
-    for name in PARTS.value:
-        parts[name](CIFAR.value)
-        print()
+    run_parts((features, neighbors, finetune), PARTS.value, CIFAR.value)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,15 @@ from pathlib import Path
 import numpy as np
 from absl import app, flags
 
-from benchmarks.harness import in_fresh_process, print_header, print_row, run_main, timed, verdict
+from benchmarks.harness import (
+    in_fresh_process,
+    print_header,
+    print_row,
+    run_main,
+    run_parts,
+    timed,
+    verdict,
+)
 from research.experiments.lessons import LESSONS
 
 FASHION = flags.DEFINE_string("fashion", None, "Fashion-MNIST's IDX files.", required=True)
@@ -118,10 +126,7 @@ def shipped(_: str) -> None:
 
 
 def main(_: list[str]) -> None:
-    parts = {part.__name__: part for part in (sweep, memory, shipped)}
-    for name in PARTS.value:
-        parts[name](FASHION.value)
-        print()
+    run_parts((sweep, memory, shipped), PARTS.value, FASHION.value)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,14 @@ import numpy as np
 from absl import app, flags
 
 from benchmarks import training_peers as peers
-from benchmarks.harness import in_fresh_process, print_header, print_row, run_main, verdict
+from benchmarks.harness import (
+    in_fresh_process,
+    print_header,
+    print_row,
+    run_main,
+    run_parts,
+    verdict,
+)
 from benchmarks.training_ours import our_seconds
 from research.base.config import as_dict
 from research.base.devices import has_fast_bfloat16
@@ -107,10 +114,7 @@ def recipes(source: str) -> None:
 
 
 def main(_: list[str]) -> None:
-    parts = {part.__name__: part for part in (logistic, mlp, steps, recipes)}
-    for name in PARTS.value:
-        parts[name](FASHION.value)
-        print()
+    run_parts((logistic, mlp, steps, recipes), PARTS.value, FASHION.value)
 
 
 if __name__ == "__main__":

@@ -11,6 +11,8 @@ from research.data.view import View
 
 # Digests, each lot with the view in which they were taken.
 Seen = Sequence[tuple[View, np.ndarray]]
+# A source's own splits may share a few images. More than this share is no accident of that kind.
+MOST_SEEN = 0.05
 
 
 def was_seen(seen: Seen, split: Split, view: View, originals: Originals | None) -> np.ndarray:
@@ -22,3 +24,8 @@ def was_seen(seen: Seen, split: Split, view: View, originals: Originals | None) 
             own = digests_in(earlier, originals, split.rows)
         found |= np.isin(own, digests)
     return found
+
+
+def is_familiar(seen: Seen, split: Split, view: View, originals: Originals | None) -> bool:
+    """Whether more than `MOST_SEEN` of it was seen, to judge by a few of its examples."""
+    return bool(was_seen(seen, split.spread(200), view, originals).mean() > MOST_SEEN)

@@ -13,7 +13,7 @@ from research.data import images, labels
 from research.data.dataset import Split, apply_limits, list_examples
 from research.data.decoding import Decoded, decode_all
 from research.data.listing import SPLITS, Listing
-from research.data.seen import was_seen
+from research.data.seen import is_familiar
 from research.experiments import findings
 from research.experiments.configs import Audit
 from research.knn.distances import Metric
@@ -96,8 +96,8 @@ def run(config: Audit, destination: Destination) -> RunFolder:
 def _check_can_judge(model: Any, examples: Split, decoded: Decoded) -> None:
     if examples.labels.dtype.kind == "f":
         raise UserError("Features are for judging classes, and these are numbers. Unset features.")
-    few = examples.take(np.setdiff1d(examples.rows, list(decoded.faults))).spread(200)
-    if was_seen(model.seen, few, decoded.view, decoded.whole).mean() > 0.05:
+    readable = examples.take(np.setdiff1d(examples.rows, list(decoded.faults)))
+    if is_familiar(model.seen, readable, decoded.view, decoded.whole):
         say(f"{model.name} has learned these labels, so it will doubt few of them.")
 
 

@@ -10,16 +10,13 @@ from research import pretrained
 from research.base.errors import UserError
 from research.base.progress import say
 from research.data.config import DataConfig
-from research.data.dataset import Dataset, Split
-from research.data.seen import was_seen
+from research.data.dataset import Dataset
+from research.data.seen import MOST_SEEN, is_familiar, was_seen
 from research.inference import extractor
 from research.inference.extractor import Extractor
 from research.pretrained import from_runs
 from research.runs.folder import RunFolder
 from research.runs.record import hash_code
-
-# A source's own splits may share a few images. More than this share is no accident of that kind.
-_MOST_SEEN = 0.05
 
 
 class Borrowed:
@@ -54,18 +51,15 @@ class Borrowed:
     def check_unseen(self, data: Dataset) -> list[str]:
         """One of our runs may have learned from the very examples that now score it."""
         name, cautions = Path(self.model.name).name, []
-
-        def seen(split: Split) -> int:
-            return int(was_seen(self.model.seen, split, data.view, data.originals).sum())
-
-        if (count := seen(data.test)) > _MOST_SEEN * len(data.test):
+        count = int(was_seen(self.model.seen, data.test, data.view, data.originals).sum())
+        if count > MOST_SEEN * len(data.test):
             raise UserError(
                 f"{name} learned from {count:,} of these {len(data.test):,} test examples, so the "
                 "test would flatter it. Use the source's splits and data.seed as that run did."
             )
         if count:
             cautions.append(f"{name} learned from {count:,} of the test examples.")
-        if seen(few := (data.validation or data.train).spread(200)) > _MOST_SEEN * len(few):
+        if is_familiar(self.model.seen, data.validation or data.train, data.view, data.originals):
             cautions.append(
                 f"{name} has seen the validation examples, which flatters their scores."
             )
