@@ -121,11 +121,21 @@ def by_example(mesh: Mesh) -> NamedSharding:
     return NamedSharding(mesh, PartitionSpec(AXIS))
 
 
+def is_alone() -> bool:
+    """Whether this thread's work is all on one device."""
+    return bool(_only.get()) or jax.device_count() == 1
+
+
+def gpu_generation() -> int:
+    """Of NVIDIA's: 8 for Ampere, 9 for Hopper. It is 0 for any other device."""
+    major = str(getattr(jax.local_devices()[0], "compute_capability", "")).partition(".")[0]
+    return int(major) if major.isdigit() else 0
+
+
 def has_fast_bfloat16() -> bool:
-    device = jax.local_devices()[0]
-    if device.platform == "cpu":
+    if on_cpu():
         return __cpu_features__.get("AVX512BF16", False)
-    return float(getattr(device, "compute_capability", 8)) >= 8  # NVIDIA's from Ampere on.
+    return not 0 < gpu_generation() < 8
 
 
 def prepare_for_models() -> None:

@@ -3,12 +3,14 @@
 import inspect
 import itertools
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jaxtyping import Array, PRNGKeyArray
 
 Tree = Any
 # Arrays of two or more axes that are added or scaled by, not multiplied with.
@@ -22,6 +24,24 @@ def mode(model: nn.Module, train: bool) -> dict[str, Any]:
     keywords = inspect.signature(model.__call__).parameters
     known = {"train": train, "training": train, "is_training": train, "deterministic": not train}
     return {name: value for name, value in known.items() if name in keywords}
+
+
+def dropout_by_example(keys: PRNGKeyArray) -> AbstractContextManager[None]:
+    """With a key each, what an example drops does not depend on how a batch is split."""
+    layers = itertools.count()
+
+    def intercept(call: Callable[..., Array], args: Any, kwargs: Any, context: Any) -> Array:
+        layer = context.module
+        if not isinstance(layer, nn.Dropout) or layer.deterministic or not layer.rate:
+            return call(*args, **kwargs)
+        number = next(layers)
+
+        def alone(x: Array, key: PRNGKeyArray) -> Array:
+            return call(x[None], rng=jax.random.fold_in(key, number))[0]
+
+        return jax.vmap(alone)(args[0], keys)
+
+    return nn.intercept_methods(intercept)
 
 
 def is_weight(name: str, shape: tuple[int, ...]) -> bool:

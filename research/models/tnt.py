@@ -29,11 +29,14 @@ class Words(nn.Module):
     def __call__(
         self, patches: Float[Array, "batch rows columns side side channels"]
     ) -> Float[Array, "batch rows columns words width"]:
-        kernel, padding = (2 * self.size - 1,) * 2, self.size - 1
-        embed = nn.Conv(
-            self.width, kernel, self.size, padding, kernel_init=fan_in_uniform, name="stem"
-        )
-        words = rearrange(embed(patches), "b r c y x d -> b r c (y x) d")
+        side, reach = patches.shape[3], 2 * self.size - 1
+        x = jnp.pad(patches, [(0, 0)] * 3 + [(self.size - 1,) * 2] * 2 + [(0, 0)])
+        # A convolution, as a product: its gradient is then many times faster on a CPU.
+        starts = range(0, side, self.size)
+        x = jnp.stack([x[..., at : at + reach, :, :] for at in starts], axis=3)
+        x = jnp.stack([x[..., at : at + reach, :] for at in starts], axis=4)
+        embed = Dense(self.width, kernel_init=fan_in_uniform, name="stem")
+        words = embed(rearrange(x, "b r c i j y x d -> b r c (i j) (y x d)"))
         return words + self.param("positions", small_normal, words.shape[-2:])
 
 

@@ -1,6 +1,8 @@
 """A model in evaluation mode, on batches of one fixed size and always in float32."""
 
+import contextlib
 import functools
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -16,7 +18,8 @@ from research.data.dataset import Split
 from research.data.normalization import Normalization
 from research.models.calling import Tree, mode
 
-_ACCELERATOR_BATCH = 128
+# An accelerator takes about this many times as many examples as a CPU, up to a limit.
+_LARGER, _LARGEST = 64, 1024
 
 
 class Network:
@@ -29,8 +32,10 @@ class Network:
             self.batch = cpu_batch
             self._weights = self._inputs = mesh.local_devices[0]
         else:
-            self.batch = _ACCELERATOR_BATCH * mesh.size
+            self.batch = min(_LARGER * 2 ** int(np.log2(cpu_batch)), _LARGEST) * mesh.size
             self._weights, self._inputs = devices.replicated(mesh), devices.by_example(mesh)
+        # Accelerators that share a program must be given their calls in the same order.
+        self._in_order = contextlib.nullcontext() if devices.on_cpu() else threading.Lock()
         self._compiled = functools.cache(self._compile)
 
     def place(self, variables: Tree) -> Tree:
@@ -57,14 +62,16 @@ class Network:
 
         def run(batch: np.ndarray) -> np.ndarray:
             staged = self.normalization.stage(batch)
-            filled = np.resize(staged, (self.batch, *batch.shape[1:]))
-            return np.asarray(compiled(variables, jax.device_put(filled, self._inputs)))[
-                : len(batch)
-            ]
+            if len(batch) < self.batch:
+                staged = np.resize(staged, (self.batch, *batch.shape[1:]))
+            inputs = jax.device_put(staged, self._inputs)
+            with self._in_order:
+                outputs = compiled(variables, inputs)
+            return np.asarray(outputs)[: len(batch)]
 
         pieces = self._pieces(batches)
         first = run(next(pieces))  # Alone, so that only one thread compiles.
-        return np.concatenate([first, *(thread_map if devices.on_cpu() else map)(run, pieces)])
+        return np.concatenate([first, *thread_map(run, pieces)])
 
     def _pieces(self, batches: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         for batch in batches:

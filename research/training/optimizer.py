@@ -11,10 +11,9 @@ from jaxtyping import Array, ArrayLike
 
 from research.models.calling import Tree, weight_mask
 from research.training.config import OptimizerConfig
+from research.training.muon import muon
 
 _EPSILON = 1e-8
-# Muon's updates get the typical size of Adam's, so that rates and decays carry over.
-_ADAM_RMS = 0.2
 
 
 class Numbers(NamedTuple):
@@ -93,28 +92,8 @@ def _rule(config: OptimizerConfig, rate: Any, decay: Any) -> optax.GradientTrans
     if config.name == "adamw":
         rule = optax.adam(rate, config.momentum, config.beta2, _EPSILON)
     else:
-        rule = optax.contrib.muon(
-            rate,
-            beta=config.momentum,
-            adam_b1=config.momentum,
-            adam_b2=config.beta2,
-            muon_weight_dimension_numbers=_hidden_matrices,
-            consistent_rms=_ADAM_RMS,
-        )
+        rule = muon(rate, config.momentum, config.beta2)
     return optax.chain(clip, rule, optax.add_decayed_weights(-rate * decay, weight_mask))
-
-
-def _hidden_matrices(params: Tree) -> Tree:
-    """The weights that Muon orthogonalises. Adam takes the rest, with the first and last layers."""
-
-    def axes(path: Any, leaf: Any) -> optax.contrib.MuonDimensionNumbers | None:
-        # Optax asks again about a tree in which Adam's parameters are empty nodes.
-        if not isinstance(leaf, optax.MaskedNode) and hidden[path]:
-            return optax.contrib.MuonDimensionNumbers(tuple(range(leaf.ndim - 1)), -1)
-        return None
-
-    hidden = dict(jax.tree.leaves_with_path(weight_mask(params, outside=("stem", "head"))))
-    return jax.tree.map_with_path(axes, params, is_leaf=lambda x: isinstance(x, optax.MaskedNode))
 
 
 def _step_sizes(config: OptimizerConfig, rate: Array, state: Tree, params: Tree) -> Tree:

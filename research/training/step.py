@@ -1,5 +1,6 @@
 """The training step: augment, differentiate and update, many times in one dispatch."""
 
+import contextlib
 import dataclasses
 import operator
 from collections.abc import Mapping, Sequence
@@ -17,7 +18,7 @@ from research.data.feeds import Supply
 from research.data.normalization import Normalization
 from research.data.order import example_keys, initial_key
 from research.models.backbone import Backbone
-from research.models.calling import Tree, lowered, mode
+from research.models.calling import Tree, dropout_by_example, lowered, mode
 from research.training import optimizer
 from research.training.config import TrainConfig
 from research.training.gradients import Totals, masked_totals
@@ -169,31 +170,24 @@ class Step:
         return Batch(inputs, targets, examples >= 0, model_keys)
 
     def measure(self, params: Tree, stats: Tree, batch: Batch) -> tuple[Totals, Tree]:
-        def apply(inputs: Array, key: PRNGKeyArray) -> tuple[Array, Tree]:
-            variables, training = (
-                {"params": params, **stats},
-                mode(self.model, not self.config.freeze),
-            )
-            return self.model.apply(variables, inputs, **training, rngs=key, mutable=list(stats))
-
-        inputs = batch.inputs
+        inputs, training = batch.inputs, mode(self.model, not self.config.freeze)
         if self.plan.bfloat16:
             params, inputs = self._lowered(params, inputs)
-        with jax.default_matmul_precision(None if self.plan.bfloat16 else "highest"):
-            if self.plan.splitting.independent and self._is_random:
-                # With a key each, what an example drops does not depend on how a batch is split.
-                outputs = jax.vmap(apply)(inputs[:, None], batch.keys)[0][:, 0]
-            else:
-                outputs, stats = apply(inputs, batch.keys[0])
+        # In a user's module, the first axis of what is dropped need not be the batch's.
+        is_ours = self.config.model.module is None
+        with (
+            dropout_by_example(batch.keys) if is_ours else contextlib.nullcontext(),
+            jax.default_matmul_precision(None if self.plan.bfloat16 else "highest"),
+        ):
+            variables, key = {"params": params, **stats}, batch.keys[0]
+            outputs, stats = self.model.apply(
+                variables, inputs, **training, rngs=key, mutable=list(stats)
+            )
             measures = self.objective.measures(outputs.astype(jnp.float32), batch.targets)
         return masked_totals(measures, batch.counts), stats
 
     def _trained(self, params: Tree) -> Tree:
         return {"head": params["head"]} if self.config.freeze else params
-
-    @property
-    def _is_random(self) -> bool:
-        return any(getattr(self.model, key, 0) for key in ("dropout", "stochastic_depth"))
 
     def _lowered(self, params: Tree, inputs: Array) -> tuple[Tree, Array]:
         if not isinstance(self.model, Backbone):  # Flax's layers take the widest type they meet.

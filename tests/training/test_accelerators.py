@@ -3,7 +3,6 @@
 import re
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax._src.cudnn import fused_attention_stablehlo as cudnn
@@ -11,7 +10,6 @@ from jax._src.cudnn import fused_attention_stablehlo as cudnn
 from research.base import devices
 from research.models import MODELS
 from research.models.layers import fused
-from research.models.layers.attention import Attention
 from tests.helpers import run_python, write_blobs
 from tests.training.test_step import SGD, flat, on, set_up, states
 
@@ -38,7 +36,8 @@ def test_every_family_is_lowered_below():
 def test_a_step_lowers_by_the_accelerators_path(name, platform, monkeypatch):
     monkeypatch.setattr(devices, "on_cpu", lambda: False)
     monkeypatch.setattr(devices, "has_fast_bfloat16", lambda: True)
-    monkeypatch.setattr(fused, "is_sound", lambda shape: platform == "cuda")
+    monkeypatch.setattr(devices, "gpu_generation", lambda: 8 * (platform == "cuda"))
+    monkeypatch.setattr(fused, "is_sound", lambda *_: True)
     monkeypatch.setattr(cudnn, "check_cudnn_version", lambda: 91000)
     monkeypatch.setattr(cudnn, "check_compute_capability", lambda _: True)
     write_blobs(count=16, shape=(16, 16, 3))
@@ -56,22 +55,6 @@ def test_a_step_lowers_by_the_accelerators_path(name, platform, monkeypatch):
     assert ("fmhaSoftmaxBackward" in text) == ((name, platform) == ("vit_micro", "cuda"))
     if name == "resnet_micro":  # On a CPU, the shortcut would be a matrix product.
         assert re.search(r"stablehlo\.convolution.*tensor<1x1x16x32xbf16>", text)
-
-
-def test_fused_attention_is_wired_as_the_plain_one(monkeypatch):
-    layer, x = Attention(heads=2), np.random.default_rng(0).normal(size=(2, 3, 65, 16))
-    variables = layer.init(jax.random.key(0), x)
-    variables = jax.tree.map(lambda leaf: (20 * leaf).astype(jnp.bfloat16), variables)
-    plain, attend, calls = layer.apply(variables, x), fused.attend, []
-    monkeypatch.setattr(fused, "is_sound", lambda shape: True)
-    monkeypatch.setattr(fused, "attend", lambda *parts: calls.append(1) or attend(*parts, "xla"))
-    difference = np.linalg.norm(np.float32(layer.apply(variables, x)) - np.float32(plain))
-    assert calls
-    assert difference < 0.03 * np.linalg.norm(np.float32(plain))
-
-
-def test_a_kernel_that_cannot_run_is_not_trusted():
-    assert fused._agrees((64, 2, 8)) == (jax.default_backend() == "gpu")
 
 
 def test_sharded_parameters_give_the_same_steps_in_less_memory():

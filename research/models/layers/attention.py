@@ -1,13 +1,12 @@
 """Multi-head self-attention."""
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 from einops import rearrange
 from jaxtyping import Array, Float
 
 from research.base.errors import UserError
-from research.models.layers import fused
+from research.models.layers import attend, fused
 from research.models.layers.basic import Dense
 
 
@@ -21,25 +20,38 @@ class Attention(nn.Module):
     def __call__(
         self,
         x: Float[Array, "*batch tokens width"],
-        bias: Float[Array, "*#batch heads tokens tokens"] | None = None,
+        bias: Float[Array, "*last_batch_axis heads tokens tokens"] | None = None,
         queries: int | None = None,
     ) -> Float[Array, "*batch queries width"]:
-        """With `queries`, only that many leading tokens get an output."""
+        """With `queries`, only that many leading tokens get an output, and there is no bias."""
         width = x.shape[-1]
         if width % self.heads:
             raise UserError(f"a width of {width} cannot be split into {self.heads} heads")
+        if queries:
+            return Dense(width, name="out")(self._for_leading(x, queries))
         qkv = Dense(3 * width, self.qkv_bias, name="qkv")(x)
-        parts = jnp.split(qkv, 3, axis=-1)
-        q, k, v = (rearrange(part, "... n (h d) -> ... n h d", h=self.heads) for part in parts)
         watched = self.is_mutable_collection("attention")
-        if bias is None and not watched and fused.applies(q[..., :queries, :, :], k):
-            return Dense(width, name="out")(fused.attend(q, k, v).reshape(x.shape))
-        q, k, v = (part.swapaxes(-2, -3) for part in (q, k, v))
-        q = q[..., :queries, :] * (width // self.heads) ** -0.5
-        scores = jnp.einsum("...qd,...kd->...qk", q, k)
-        scores = scores.astype(jnp.promote_types(scores.dtype, jnp.float32))
-        weights = jax.nn.softmax(scores if bias is None else scores + bias)
+        kernel = None if watched else fused.kernel_for(qkv, self.heads, bias)
+        if kernel:
+            return Dense(width, name="out")(kernel(qkv, self.heads, bias))
+        q, k, v = attend.split(qkv, self.heads)
+        weights = attend.weigh(q, k, bias)
         if not self.is_initializing():
             self.sow("attention", "weights", weights)
-        mixed = jnp.einsum("...qk,...kd->...qd", weights.astype(v.dtype), v)
-        return Dense(width, name="out")(rearrange(mixed, "... h n d -> ... n (h d)"))
+        return Dense(width, name="out")(attend.mix(weights, v))
+
+    @nn.nowrap
+    def _for_leading(self, x: Array, queries: int) -> Array:
+        """A few queries go back through the keys' weights, so that no key or value is computed."""
+        qkv: dict[str, Array] = self.get_variable("params", "qkv")
+        to_q, to_k, to_v = rearrange(qkv["kernel"], "w (n h d) -> n w h d", n=3, h=self.heads)
+        biases = qkv.get("bias", jnp.zeros(3 * x.shape[-1])).astype(to_q.dtype)
+        # A key's bias adds the same to all of a query's scores.
+        q_bias, _, v_bias = biases.reshape(3, self.heads, -1)
+        x = x.astype(to_q.dtype)
+        q = jnp.einsum("...qw,whd->...qhd", x[..., :queries, :], to_q) + q_bias
+        sought = jnp.einsum("...qhd,whd->...qhw", q * q.shape[-1] ** -0.5, to_k)
+        weights = attend.softmax(jnp.einsum("...qhw,...kw->...qhk", sought, x))
+        found = jnp.einsum("...qhk,...kw->...qhw", weights.astype(x.dtype), x)
+        mixed = jnp.einsum("...qhw,whd->...qhd", found, to_v) + v_bias
+        return rearrange(mixed, "... h d -> ... (h d)")
