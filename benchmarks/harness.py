@@ -1,13 +1,15 @@
 """What the benchmarks share: fresh processes, and a table of ratios against their targets."""
 
+import importlib
 import importlib.metadata
 import multiprocessing
 import os
 import platform
+import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,12 +17,49 @@ from typing import Any, TypeVar
 from research.base.parallel import core_count
 
 Result = TypeVar("Result")
+Work = Callable[[], int]  # It returns how many things it did.
+_ROUNDS = 5
+_prepared: list[Work] = []
 
 
 def in_fresh_process(function: Callable[..., Result], *arguments: Any) -> Result:
     """So that nothing is already compiled, and no other library's threads are spinning."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+    with _process() as pool:
         return pool.submit(function, *arguments).result()
+
+
+def _process() -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
+class Contender:
+    """A function that returns `Work`. It is given by name, so only its own process imports it."""
+
+    def __init__(self, module: str, function: str, *arguments: Any) -> None:
+        self._module, self._function, self._arguments = module, function, arguments
+
+    def prepare(self) -> None:
+        _prepared.append(
+            getattr(importlib.import_module(self._module), self._function)(*self._arguments)
+        )
+
+
+def _rate() -> float:
+    seconds, count = timed(_prepared[0])
+    return count / seconds
+
+
+def race(cases: Sequence[dict[str, Contender]]) -> Iterator[dict[str, float]]:
+    """Median rates. All compile at once. Then those of a case take turns, to share any drift."""
+    pools = [{name: _process() for name in case} for case in cases]
+    pairs = zip(cases, pools, strict=True)
+    for ready in [own[name].submit(case[name].prepare) for case, own in pairs for name in case]:
+        ready.result()
+    for own in pools:
+        rounds = [{n: p.submit(_rate).result() for n, p in own.items()} for _ in range(1 + _ROUNDS)]
+        for pool in own.values():
+            pool.shutdown()
+        yield {name: statistics.median(each[name] for each in rounds[1:]) for name in own}
 
 
 def timed(function: Callable[..., Result], *arguments: Any) -> tuple[float, Result]:
@@ -66,4 +105,4 @@ def _three_digits(value: float) -> str:
 
 def verdict(ratio: float, target: float | None) -> tuple[str, str]:
     goal = "" if target is None else f"{target:g}x" + (", missed" if ratio < target else "")
-    return f"{ratio:.2g}x" if ratio < 1 else f"{ratio:.1f}x", goal
+    return f"{ratio:.2f}x" if ratio < 2 else f"{ratio:.1f}x", goal

@@ -1,11 +1,10 @@
-"""Training beside scikit-learn, torch and timm: python -m benchmarks.training --fashion=DIR"""
+"""Small models beside scikit-learn and torch: python -m benchmarks.training --fashion=DIR"""
 
 import json
 import tempfile
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from absl import app, flags
 
 from benchmarks import training_peers as peers
@@ -17,36 +16,14 @@ from benchmarks.harness import (
     run_parts,
     verdict,
 )
-from benchmarks.training_ours import our_seconds
-from research.base.config import as_dict
-from research.base.devices import has_fast_bfloat16
+from benchmarks.steps_ours import set_up, steps_of
 from research.models.config import ModelConfig
 
 FASHION = flags.DEFINE_string("fashion", None, "Fashion-MNIST's IDX files.", required=True)
-PARTS = flags.DEFINE_list("parts", "logistic,mlp,steps,recipes", "What to run.")
+PARTS = flags.DEFINE_list("parts", "logistic,mlp,recipes", "What to run.")
 
-# A title, the model, the image's shape and the batch size.
-STEPS = [
-    (
-        "ViT, 32 px, patch 4, width 192, 6 blocks",
-        ModelConfig("vit_tiny", patch_size=4, depth=6),
-        (32, 32, 3),
-        128,
-    ),
-    ("`vit_micro`, 28 px", ModelConfig("vit_micro"), (28, 28, 1), 128),
-    (
-        "`tnt_micro` with `mlp_ratio=4`, 32 px",
-        ModelConfig("tnt_micro", mlp_ratio=4),
-        (32, 32, 3),
-        128,
-    ),
-    ("`swin_micro`, 32 px", ModelConfig("swin_micro"), (32, 32, 3), 128),
-    ("`vit_tiny`, 224 px", ModelConfig("vit_tiny"), (224, 224, 3), 16),
-    ("`tnt_small`, 224 px", ModelConfig("tnt_small"), (224, 224, 3), 16),
-    ("`swin_tiny`, 224 px", ModelConfig("swin_tiny"), (224, 224, 3), 16),
-]
 # A shipped config, and the test accuracy that it should reach within so many seconds.
-RECIPES = [("mlp", 0.89, 60), ("vit", 0.89, 600), ("tnt", 0.89, 600), ("swin", 0.89, 600)]
+RECIPES = [("mlp", 0.89, 60), ("tnt", 0.89, 600), ("swin", 0.89, 600)]
 
 
 def whole_command(config: str, source: str) -> tuple[float, dict[str, Any]]:
@@ -67,32 +44,18 @@ def logistic(source: str) -> None:
     print_row("`--config=logistic`, whole command", ours, *scores, *verdict(theirs / ours, 3))
 
 
+def our_epoch(source: str, hidden: tuple[int, ...], batch: int) -> float:
+    setup = set_up(source, ModelConfig("mlp", hidden=hidden), batch)
+    return peers.median_seconds(steps_of(setup, -(-len(setup.train) // batch)))
+
+
 def mlp(source: str) -> None:
     print_header(["jax", "torch"], ["Seconds an epoch", "Ours", "torch", "Speed-up", "Target"])
     for hidden, batch, target in (((100,), 128, 2), ((100,), 32, None), ((512, 256), 128, None)):
-        ours = in_fresh_process(our_seconds, source, ModelConfig("mlp", hidden=hidden), batch, None)
+        ours = in_fresh_process(our_epoch, source, hidden, batch)
         theirs = in_fresh_process(peers.torch_mlp_epoch, source, hidden, batch)
         title = f"784-{'-'.join(map(str, hidden))}-10, batch {batch}"
         print_row(title, ours, theirs, *verdict(theirs / ours, target))
-
-
-def steps(_: str) -> None:
-    print_header(
-        ["jax", "torch", "timm"], ["Images a second", "Ours", "timm", "Speed-up", "Target"]
-    )
-    # Without hardware for it, torch's bfloat16 is many times slower than its float32.
-    modes = (False, True) if in_fresh_process(has_fast_bfloat16) else (False,)
-    for title, model, shape, batch in STEPS:
-        with tempfile.NamedTemporaryFile(suffix=".npz") as file:
-            images = np.random.default_rng(0).integers(0, 256, (650, *shape), np.uint8)
-            np.savez(file.name, x=images, y=np.arange(650) % 10)
-            ours = in_fresh_process(our_seconds, file.name, model, batch, 1 if batch < 128 else 2)
-        theirs = min(
-            in_fresh_process(peers.timm_step, as_dict(model), shape, batch, low) for low in modes
-        )
-        print_row(
-            f"{title}, batch {batch}", batch / ours, batch / theirs, *verdict(theirs / ours, 1)
-        )
 
 
 def recipes(source: str) -> None:
@@ -114,7 +77,7 @@ def recipes(source: str) -> None:
 
 
 def main(_: list[str]) -> None:
-    run_parts((logistic, mlp, steps, recipes), PARTS.value, FASHION.value)
+    run_parts((logistic, mlp, recipes), PARTS.value, FASHION.value)
 
 
 if __name__ == "__main__":

@@ -4,10 +4,11 @@ from research.experiments.configs import TrainExperiment
 
 
 def get_config() -> TrainExperiment:
-    config = TrainExperiment(epochs=12, batch_size=256, label_smoothing=0.1)
+    config = TrainExperiment(steps=844, batch_size=256, label_smoothing=0.1)
     config.model.name = "vit_micro"
     config.optimizer.name = "muon"
-    config.optimizer.learning_rate = 4e-3
+    config.optimizer.learning_rate = 8e-3
+    config.optimizer.schedule = "linear"
+    config.optimizer.beta2 = 0.99
     config.optimizer.weight_decay = 0.1
-    config.augment.erasing = 0.25
     return config

@@ -8,7 +8,7 @@ from research.experiments.study import Study
 def get_config() -> Study:
     trained = {"linear": shipped("logistic"), "MLP": shipped("mlp"), "ViT": shipped("vit")}
     variants = {"k-NN": KNNExperiment(k=5, metric="l1"), **trained}
-    trained["ViT"].batch_size = 128  # A small training set needs the steps.
+    trained["ViT"].epochs, trained["ViT"].batch_size = 12, 128
     for config in variants.values():  # Every size is validated on the same examples.
         config.data.hold_out, config.data.validation_fraction = True, 0.2
     grid = {"data.train_limit": (200, 800, 3200)}

@@ -7,7 +7,7 @@ from research.experiments.study import Study
 def get_config() -> Study:
     names = {"k-NN": "knn", "linear": "logistic", "MLP": "mlp", "ViT": "vit"}
     variants = {label: shipped(name) for label, name in names.items()}
-    variants["ViT"].augment.erasing = 0  # It would be practice at occlusion.
+    variants["ViT"].epochs = 12
     for config in variants.values():
         config.data.hold_out, config.data.validation_fraction = True, 0.2
     return Study(variants["MLP"], variants, seeds=range(3), lesson="robustness")

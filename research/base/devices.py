@@ -133,8 +133,8 @@ def gpu_generation() -> int:
 
 
 def has_fast_bfloat16() -> bool:
-    if on_cpu():
-        return __cpu_features__.get("AVX512BF16", False)
+    if on_cpu():  # An earlier JAX converts them to float32 first.
+        return __cpu_features__.get("AVX512BF16", False) and jax.__version_info__ >= (0, 11)
     return not 0 < gpu_generation() < 8
 
 

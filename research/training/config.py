@@ -24,7 +24,9 @@ class OptimizerConfig(Section):
     layer_decay: float = option(
         1.0, "Each block's rate over that of the block after it.", above=0, most=1
     )
-    schedule: Literal["cosine", "constant"] = option("cosine", "After warm-up: cosine or constant.")
+    schedule: Literal["cosine", "linear", "constant"] = option(
+        "cosine", "After warm-up: cosine or linear, down to 0, or constant."
+    )
     warmup: float = option(0.05, "The share of the steps that warm up.", least=0, below=1)
     momentum: float = option(0.9, "SGD's and Muon's, and Adam's first beta.", least=0, below=1)
     beta2: float = option(0.999, "Adam's second beta.", least=0, below=1)

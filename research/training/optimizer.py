@@ -45,7 +45,8 @@ def learning_rate(config: OptimizerConfig, numbers: Numbers, step: ArrayLike) ->
     """For the update that follows `step` others. Neither the first nor the last is wasted on 0."""
     rising = (step + 1) / jnp.maximum(numbers.warmup_steps, 1)
     share = (step - numbers.warmup_steps) / jnp.maximum(numbers.steps - numbers.warmup_steps, 1)
-    after = (1 + jnp.cos(jnp.pi * share)) / 2 if config.schedule == "cosine" else 1
+    shapes = {"cosine": (1 + jnp.cos(jnp.pi * share)) / 2, "linear": 1 - share, "constant": 1}
+    after = shapes[config.schedule]
     return numbers.learning_rate * jnp.where(step < numbers.warmup_steps, rising, after)
 
 

@@ -8,6 +8,7 @@ import optax
 import pytest
 
 from research.data.dataset import load_dataset
+from research.experiments.catalog import shipped_configs
 from research.experiments.setup import Setup
 from research.experiments.shared import Shared
 from tests.helpers import read_csv, run_module, trained, training_config, write_blobs
@@ -48,6 +49,25 @@ def test_a_dry_run_prints_the_table_and_writes_nothing(command):
     assert status == 0
     assert "stage2_block17/mlp/up" in output
     assert not Path("run").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name", [name for name in shipped_configs() if re.match("cif|ima|vit_", name)]
+)
+def test_a_recipe_for_photos_takes_its_steps(command, name):
+    write_blobs(count=16, shape=(20, 24, 3))
+    shallow = ["model.depths=1", "model.heads=3"] if "swin" in name else ["model.depth=1"]
+    keys = [
+        *shallow,
+        "data.source=blobs.npz",
+        "data.validation_fraction=0.2",
+        "batch_size=4",
+        "steps=2",
+    ]
+    status, output = command(f"--config={name}", *(f"--config.{key}" for key in keys))
+    assert status == 0, output
+    assert "no effect" not in output
 
 
 def test_a_changed_config_is_refused_with_the_difference(command):

@@ -2,6 +2,7 @@ import functools
 
 import jax
 import numpy as np
+import optax
 import pytest
 from flax.traverse_util import flatten_dict
 
@@ -81,12 +82,33 @@ def test_muon_orthogonalises_hidden_layers_only():
         assert np.ptp(after[name]["kernel"] * np.sign(gradient)) < 1e-4
 
 
-def test_the_rate_warms_up_and_then_follows_half_a_cosine():
+def test_stacking_gives_each_weight_the_update_that_optax_gives_it_alone():
+    shapes = {"a": (6, 4), "b": (4, 6), "c": (6, 4), "d": (3, 2, 1, 4)}
+    random = np.random.default_rng(0)
+    grads = [
+        {k: {"kernel": random.normal(size=s).astype("f4")} for k, s in shapes.items()} for _ in "12"
+    ]
+    start = jax.tree.map(np.zeros_like, grads[0])
+    found = updated(start, grads, name="muon", learning_rate=1)
+    rule = optax.contrib.muon(1, beta=0.9, consistent_rms=0.2)
+    expected, *matrices = jax.tree.map(lambda w: w.reshape(-1, w.shape[-1]), [start, *grads])
+    state, update = rule.init(expected), jax.jit(rule.update)
+    for gradient in matrices:
+        change, state = update(gradient, state, expected)
+        expected = optax.apply_updates(expected, change)
+    for own, right in zip(*map(jax.tree.leaves, (found, expected)), strict=True):
+        np.testing.assert_allclose(own.ravel(), right.ravel(), atol=1e-4)
+
+
+def test_the_rate_warms_up_and_then_follows_its_schedule():
     config = OptimizerConfig(learning_rate=2, warmup=0.2)
     numbers = optimizer.Numbers.of(config, 0, 20, 1, 1)
     expected = [0.5, 1, 1.5, 2, *(1 + np.cos(np.pi * np.arange(16) / 16))]
     np.testing.assert_allclose(
         optimizer.learning_rate(config, numbers, np.arange(20)), expected, atol=1e-6
     )
+    config.schedule = "linear"
+    rates = optimizer.learning_rate(config, numbers, np.arange(4, 20))
+    np.testing.assert_allclose(rates, np.linspace(2, 0, 17)[:-1], atol=1e-6)
     config.schedule = "constant"
     assert optimizer.learning_rate(config, numbers, 19) == 2

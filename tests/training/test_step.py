@@ -13,6 +13,7 @@ from research.base.devices import AXIS
 from research.data.dataset import load_dataset
 from research.experiments.setup import Setup
 from research.experiments.shared import Shared
+from research.models.calling import dropout_by_example
 from research.training.gradients import Splitting
 from research.training.plan import Plan
 from tests.helpers import training_config, write_blobs
@@ -89,6 +90,26 @@ def test_devices_and_parts_change_nothing_even_with_dropout_and_mixing():
     np.testing.assert_allclose(flat(split.params), flat(plain.params), atol=2e-6)
     np.testing.assert_allclose(flat(split.totals), flat(plain.totals), rtol=1e-6)
     assert split.totals["count"] == 24
+
+
+def test_each_example_and_layer_drops_its_own_values_with_or_without_remat():
+    def dropped(_, x):
+        return nn.Dropout(0.5, deterministic=False)(x)
+
+    class Twice(nn.Module):
+        layer: object
+
+        @nn.compact
+        def __call__(self, x):
+            return jax.numpy.stack([self.layer(self, x), self.layer(self, x)])
+
+    found, keys = [], jax.random.split(jax.random.key(0), 3)
+    for layer in (dropped, nn.remat(dropped)):
+        with dropout_by_example(keys):
+            found.append(Twice(layer).apply({}, np.ones((3, 400), "f4")).reshape(6, -1))
+    assert np.array_equal(*found)
+    np.testing.assert_allclose(np.corrcoef(found[0]), np.eye(6), atol=0.2)
+    np.testing.assert_allclose(found[0].mean(axis=1), 1, atol=0.2)
 
 
 def test_bfloat16_gives_nearly_the_same_gradient_and_keeps_float32_weights():

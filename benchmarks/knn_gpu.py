@@ -1,17 +1,12 @@
-"""On one GPU, beside torch and compiled bfloat16 timm: python -m benchmarks.accelerator"""
+"""k-NN on one GPU, beside torch: python -m benchmarks.knn_gpu"""
 
-import math
 import re
-import tempfile
 
 import numpy as np
 from absl import app, flags
 
 from benchmarks import training_peers as peers
 from benchmarks.harness import in_fresh_process, print_header, print_row, verdict
-from benchmarks.training_ours import our_seconds
-from research.base.config import as_dict
-from research.models.config import ModelConfig
 
 ONLY = flags.DEFINE_string("only", "", "Run the cases whose names match this pattern.")
 DEVICE = flags.DEFINE_string("device", "cuda", "torch's device. `cpu` tries the benchmark out.")
@@ -22,13 +17,6 @@ SEARCHES = [
     ((50_000, 3072), "uint8", "l2", 2),
     ((50_000, 3072), "uint8", "l1", 10),
     ((1_000_000, 384), "float32", "l2", 2),
-]
-# The model, the image's side and the batch size.
-STEPS = [
-    (ModelConfig("vit_tiny", patch_size=4), 32, 512),
-    (ModelConfig("vit_small"), 224, 256),
-    (ModelConfig("tnt_small"), 224, 128),
-    (ModelConfig("swin_tiny"), 224, 256),
 ]
 _QUERIES, _K = 10_000, 5
 
@@ -76,24 +64,12 @@ def torch_search(metric: str, device: str, *rows: object) -> float:
 
 def main(_: list[str]) -> None:
     device, share = DEVICE.value, SHARE.value
-    print_header(["jax", "torch", "timm"], ["Case", "Ours", "Peer", "Speed-up", "Target"])
+    print_header(["jax", "torch"], ["Case", "Ours", "Peer", "Speed-up", "Target"])
     for shape, dtype, metric, target in SEARCHES:
         if re.search(ONLY.value, name := f"k-NN, {shape} {dtype}, {metric}, seconds"):
             given = metric, device, shape, dtype, share
             ours, theirs = (in_fresh_process(work, *given) for work in (our_search, torch_search))
             print_row(name, ours, theirs, *verdict(theirs / ours, target))
-    for model, side, batch in STEPS:
-        if re.search(ONLY.value, name := f"`{model.name}`, {side} px, images a second"):
-            batch, shape = 2 * math.ceil(batch * share / 2), (side, side, 3)
-            with tempfile.NamedTemporaryFile(suffix=".npz") as file:
-                images = np.random.default_rng(0).integers(0, 256, (10 * batch, *shape), np.uint8)
-                np.savez(file.name, x=images, y=np.arange(len(images)) % 2)
-                ours = in_fresh_process(our_seconds, file.name, model, batch, 10)
-            modes = {"bfloat16": device != "cpu", "compiled": device != "cpu", "device": device}
-            theirs = in_fresh_process(
-                peers.timm_step, as_dict(model), shape, batch, *modes.values()
-            )
-            print_row(name, batch / ours, batch / theirs, *verdict(theirs / ours, 1.25))
 
 
 if __name__ == "__main__":
