@@ -28,15 +28,17 @@ class Case(NamedTuple):
     config: str
     data: str
     recipe: dict[str, Any]  # timm's, as `timm_train.Recipe`.
-    accuracy: float | None = None  # Ours should reach it in half the time that timm takes.
+    accuracy: float | None = None  # Ours should reach it in half the time that timm needs.
 
 
-_ON_A_CPU = {"batch_size": 128, "learning_rate": 2e-3, "weight_decay": 0.05}
+# timm's epochs must be no more than it needs to reach the accuracy, or the ratio flatters us.
+_FASHION = {"epochs": 10, "batch_size": 128, "learning_rate": 2e-3, "weight_decay": 0.05}
+_PHOTOS = _FASHION | {"epochs": 30, "learning_rate": 1.5e-3, "flip": True, "crop": 1}
 _ON_A_GPU = {"epochs": 100, "batch_size": 512, "learning_rate": 2e-3, "weight_decay": 0.05}
 _ON_A_GPU |= {"flip": True, "crop": 4, "strong": True, "bfloat16": True, "compiled": True}
 CASES = [
-    Case("vit", "Fashion-MNIST", _ON_A_CPU | {"epochs": 10}, 0.89),
-    Case("vit_photos", "CIFAR-10", _ON_A_CPU | {"epochs": 30, "flip": True, "crop": 1}, 0.7),
+    Case("vit", "Fashion-MNIST", _FASHION, 0.89),
+    Case("vit_photos", "CIFAR-10", _PHOTOS, 0.7),
     *(Case(f"cifar10/{family}", "CIFAR-10", _ON_A_GPU) for family in ("vit", "tnt", "swin")),
 ]
 
@@ -78,14 +80,14 @@ def main(_: list[str]) -> None:
             with tempfile.TemporaryDirectory() as folder:
                 peer, own = (run(case, source, folder) for run in (theirs, ours))
             ratio, target = verdict(peer[0] / own[0], case.accuracy and 2)
-            if case.accuracy:
-                target = f"{case.accuracy:.0%}{', missed' * (own[2] < case.accuracy)}; {target}"
-            for trainer, (seconds, *scores), ends in (
-                ("timm", peer, ("", "")),
-                ("Ours", own, (ratio, target)),
-            ):
-                shown = (f"{score:.2%}" for score in scores)
-                print_row(f"`{case.config}`", case.data, trainer, seconds, *shown, *ends)
+            rows = [
+                (f"timm, {case.recipe['epochs']} epochs", *peer, "", ""),
+                ("Ours", *own, ratio, target),
+            ]
+            for trainer, seconds, validation, test, *ends in rows:
+                short = f", short of {case.accuracy:.0%}" if test < (case.accuracy or 0) else ""
+                scores = f"{validation:.2%}", f"{test:.2%}{short}"
+                print_row(f"`{case.config}`", case.data, trainer, seconds, *scores, *ends)
 
 
 if __name__ == "__main__":

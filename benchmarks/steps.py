@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 
 from absl import app, flags
+from numpy._core._multiarray_umath import __cpu_features__
 
 from benchmarks.harness import Contender, in_fresh_process, print_header, print_row, race, verdict
 from research.base import devices
@@ -35,9 +36,9 @@ def models(on_cpu: bool) -> Iterator[tuple[str, ModelConfig, int, int]]:
 
 def cases(on_cpu: bool, bfloat16: bool) -> Iterator[tuple[str, dict[str, Contender]]]:
     """Ours comes first. Without hardware for it, torch's bfloat16 is many times slower."""
-    precision, steps = "bfloat16" if bfloat16 else "float32", 1 if on_cpu else 20
-    modes = [precision, f"{precision}, compiled"]
-    modes = modes if on_cpu else [f"{modes[-1]}, CUDA graph"]
+    precisions = ["float32", "bfloat16"][: 1 + __cpu_features__.get("AVX512BF16", False)]
+    modes = [precision + how for precision in precisions for how in ("", ", compiled")]
+    modes, steps = (modes, 1) if on_cpu else (["bfloat16, compiled, CUDA graph"], 20)
     for title, model, side, batch in models(on_cpu):
         sizes = side, batch, steps * (8 if "micro" in title else 1)
         theirs = {m: Contender(_TIMM, "training", as_dict(model), *sizes, m) for m in modes}

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+import torch._inductor.config
 
 from benchmarks import timm_models
 from benchmarks.harness import Work
@@ -29,6 +30,7 @@ def training(model: dict[str, Any], side: int, batch: int, steps: int, mode: str
 
 def inference(model: dict[str, Any], side: int, batch: int, steps: int, mode: str) -> Work:
     """Likewise. In bfloat16 the whole model is converted, which is faster than autocast."""
+    torch._inductor.config.freezing = True  # The compiler may then fold and pack the weights.
     network, device = _network(model, side, mode)
     dtype = torch.bfloat16 if "bfloat16" in mode else torch.float32
     network = network.eval().to(dtype)
@@ -39,11 +41,9 @@ def inference(model: dict[str, Any], side: int, batch: int, steps: int, mode: st
 def _network(model: dict[str, Any], side: int, mode: str) -> tuple[Any, str]:
     device = "cuda" if "CUDA" in mode else "cpu"
     torch.backends.cudnn.benchmark = True
+    torch.set_flush_denormal(True)
     network = timm_models.create(model, (side, side, 3), 10).to(device)
-    if "compiled" in mode:
-        # Freezing lets the compiler fold and pack the weights of a model that is not training.
-        network = torch.compile(network, options={"freezing": True})
-    return network, device
+    return torch.compile(network) if "compiled" in mode else network, device
 
 
 def _repeated(step: Callable[[], Any], steps: int, batch: int, mode: str) -> Work:

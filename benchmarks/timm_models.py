@@ -9,7 +9,7 @@ from timm.models import swin_transformer, tnt, vision_transformer
 
 
 def create(keys: dict[str, Any], shape: tuple[int, ...], classes: int) -> torch.nn.Module:
-    """With fused attention. `keys` are our own `model.*` keys."""
+    """With fused attention, except for TNT, which has none. `keys` are our own `model.*` keys."""
     set_fused_attn(True, experimental=True)
     common = {
         "img_size": shape[:2],

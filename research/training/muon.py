@@ -11,6 +11,7 @@ from research.models.calling import Tree, weight_mask
 
 # Updates get the typical size of Adam's, so that rates and decays carry over.
 _ADAM_RMS = 0.2
+_STACKED_VALUES = 2**20  # A larger stack would gain little, and its products take memory.
 _STACK_OF_MATRICES = optax.contrib.MuonDimensionNumbers(reduction_axis=1, output_axis=2)
 
 
@@ -33,11 +34,14 @@ def muon(rate: Any, momentum: float, beta2: float) -> optax.GradientTransformati
 
 
 def _groups(tree: Tree) -> dict[str, list[int]]:
-    """The places of the hidden weights of each shape, and of all the other leaves."""
+    """The places of the hidden weights in each stack, and of all the other leaves."""
     groups: dict[str, list[int]] = collections.defaultdict(list, others=[])
     hidden = jax.tree.leaves(weight_mask(tree, outside=("stem", "head")))
+    values = collections.Counter[tuple[int, ...]]()
     for place, leaf in enumerate(jax.tree.leaves(tree)):
-        groups["x".join(map(str, leaf.shape)) if hidden[place] else "others"].append(place)
+        stack = f"{'x'.join(map(str, leaf.shape))}_{values[leaf.shape] // _STACKED_VALUES}"
+        groups[stack if hidden[place] else "others"].append(place)
+        values[leaf.shape] += leaf.size * hidden[place]
     return groups
 
 

@@ -87,6 +87,16 @@ def test_logits_are_the_head_on_the_full_encoders_features(name):
     assert [len(features.stages), features.stages[-1].shape] == [2, (2, *last)]
 
 
+def test_the_short_last_block_can_be_initialised_and_watched():
+    model, images = models.create("vit_micro", 3, **SMALL["vit_micro"]), noise(2, 14, 14, 1)
+    short = {"method": "encode", "stages": False}
+    variables = jax.eval_shape(lambda: model.init(KEY, images, **short))
+    _, kept = jax.eval_shape(
+        lambda v: model.apply(v, images, **short, mutable="attention"), variables
+    )
+    assert [weights.shape[2:] for weights in jax.tree.leaves(kept)] == [(5, 5), (1, 5)]
+
+
 @pytest.mark.parametrize("name", ["vit_micro", pytest.param("swin_micro", marks=pytest.mark.slow)])
 def test_remat_recomputes_and_changes_no_gradient(name):
     images, gradients = noise(4, 16, 16, 1), []

@@ -20,6 +20,7 @@ SHAPES = [
     (8, 16, 2, 6, 0),
     (6, 17, 1, 24, 2),
     (16, 16, 2, 32, 8),
+    (32, 4, 2, 16, 0),
     (1, 64, 1, 64, 1),
     (1, 128, 1, 16, 0),
 ]
@@ -64,8 +65,7 @@ def hopper():
 
 
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
-def test_the_short_kernels_follow_the_equations(shape, hopper, monkeypatch):
-    monkeypatch.setattr(short, "_PROGRAMS", 4)  # So that a program takes several tiles.
+def test_the_short_kernels_follow_the_equations(shape, hopper):
     with hopper:
         traced = [with_gradients(kernel, *shape) for kernel in (short.attend, by_the_equations)]
         found, right = (program.lower().compile()(*given) for program, given in traced)

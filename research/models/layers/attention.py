@@ -27,15 +27,15 @@ class Attention(nn.Module):
         width = x.shape[-1]
         if width % self.heads:
             raise UserError(f"a width of {width} cannot be split into {self.heads} heads")
-        if queries:
+        watched = self.is_mutable_collection("attention")
+        if queries and not watched and not self.is_initializing():
             return Dense(width, name="out")(self._for_leading(x, queries))
         qkv = Dense(3 * width, self.qkv_bias, name="qkv")(x)
-        watched = self.is_mutable_collection("attention")
-        kernel = None if watched else fused.kernel_for(qkv, self.heads, bias)
+        kernel = None if watched or queries else fused.kernel_for(qkv, self.heads, bias)
         if kernel:
             return Dense(width, name="out")(kernel(qkv, self.heads, bias))
         q, k, v = attend.split(qkv, self.heads)
-        weights = attend.weigh(q, k, bias)
+        weights = attend.weigh(q[..., :queries, :], k, bias)
         if not self.is_initializing():
             self.sow("attention", "weights", weights)
         return Dense(width, name="out")(attend.mix(weights, v))

@@ -79,7 +79,9 @@ def is_sound(kernel: Kernel, tokens: int, depth: int, biased: bool) -> bool:
 def agrees(kernel: Kernel, tokens: int, depth: int, biased: bool) -> bool:
     """With plain attention, in its outputs and its gradients."""
     random, width = np.random.default_rng(0), _TRIAL_HEADS * depth
-    qkv, back = (random.normal(size=(2, 4, tokens, n * width)).astype(jnp.bfloat16) for n in (3, 1))
+    qkv, back = (
+        random.normal(size=(2, 32, tokens, n * width)).astype(jnp.bfloat16) for n in (3, 1)
+    )
     bias = random.standard_normal((2, _TRIAL_HEADS, tokens, tokens), np.float32) if biased else None
 
     @functools.partial(jax.jit, static_argnums=0)

@@ -78,7 +78,8 @@ class _Work:
         """A program's tiles have the same bias, so it loads one and sums one gradient."""
         if not self.period:
             return 1
-        return _largest_divisor(self.tiles // self.period, self.tiles * self.heads // _PROGRAMS)
+        most = max(2, self.tiles * self.heads // _PROGRAMS)
+        return _largest_divisor(self.tiles // self.period, most)
 
     @property
     def programs(self) -> int:
