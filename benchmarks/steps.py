@@ -31,7 +31,7 @@ def models(on_cpu: bool) -> Iterator[tuple[str, ModelConfig, int, int]]:
         else:
             yield f"`cifar10/{family}`", shipped(f"cifar10/{family}").model, 32, 512
     for name in ("vit_tiny" if on_cpu else "vit_small", "tnt_small", "swin_tiny"):
-        yield f"`{name}`", ModelConfig(name), 224, 16 if on_cpu else 128
+        yield f"`{name}`", ModelConfig(name), 224, 16 if on_cpu else 64
 
 
 def cases(on_cpu: bool, bfloat16: bool) -> Iterator[tuple[str, dict[str, Contender]]]:

@@ -12,6 +12,8 @@ def get_config() -> TrainExperiment:
     )
     config.optimizer.name = "muon"
     config.optimizer.learning_rate = 4e-3
+    config.optimizer.schedule = "linear"
+    config.optimizer.beta2 = 0.99
     config.optimizer.weight_decay = 0.1
     config.augment.crop = 4
     config.augment.flip = True
