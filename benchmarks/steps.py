@@ -34,18 +34,27 @@ def models(on_cpu: bool) -> Iterator[tuple[str, ModelConfig, int, int]]:
         yield f"`{name}`", ModelConfig(name), 224, 16 if on_cpu else 64
 
 
+def timm_modes(on_cpu: bool, small: bool) -> list[str]:
+    """Those that may be its fastest. bfloat16 needs hardware for it, and then wins unless small."""
+    if not on_cpu:
+        return ["bfloat16, compiled, CUDA graph"]
+    precisions = ["float32"]
+    if __cpu_features__.get("AVX512BF16"):
+        precisions = precisions * small + ["bfloat16"]
+    return [precision + how for precision in precisions for how in ("", ", compiled")]
+
+
 def cases(on_cpu: bool, bfloat16: bool) -> Iterator[tuple[str, dict[str, Contender]]]:
-    """Ours comes first. Without hardware for it, torch's bfloat16 is many times slower."""
-    precisions = ["float32", "bfloat16"][: 1 + __cpu_features__.get("AVX512BF16", False)]
-    modes = [precision + how for precision in precisions for how in ("", ", compiled")]
-    modes, steps = (modes, 1) if on_cpu else (["bfloat16, compiled, CUDA graph"], 20)
+    """Ours comes first."""
     for title, model, side, batch in models(on_cpu):
-        sizes = side, batch, steps * (8 if "micro" in title else 1)
+        modes = timm_modes(on_cpu, small := "micro" in title)
+        sizes = side, batch, (8 if small else 1) if on_cpu else 20
         theirs = {m: Contender(_TIMM, "training", as_dict(model), *sizes, m) for m in modes}
         ours = Contender(_OURS, "training", model, *sizes)
         yield f"Training, {title}, {side} px", {"ours": ours, **theirs}
     for title, model, side, batch in models(on_cpu):
-        count = batch * (8 if "micro" in title else 1) if on_cpu else 64 * batch
+        modes = timm_modes(on_cpu, small := "micro" in title)
+        count = batch * ((8 if small else 1) if on_cpu else 64)
         theirs = {
             f"{m}, batch {n}": Contender(_TIMM, "inference", as_dict(model), side, n, count // n, m)
             for m in modes
