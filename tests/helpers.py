@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 from PIL import Image
 
 import research
@@ -30,6 +31,27 @@ HOSTILE = (
     "a|b **c** \\",
     "[1] caf\u00e9 \u732b \u0105",
 )
+
+
+_VIT = {"width": 12, "depth": 2, "patch_size": 4}
+_PYRAMID = {"width": 8, "depths": (2, 1)}
+SMALL_MODELS = {
+    **dict.fromkeys(("vit_micro", "deepvit_micro", "kvt_micro", "refiner_micro"), _VIT),
+    **dict.fromkeys(("mixer_micro", "resmlp_micro", "igpt_micro"), _VIT),
+    **dict.fromkeys(("swin_micro", "shuffle_micro", "regionvit_micro"), _PYRAMID),
+    "tnt_micro": {"width": 12, "inner_width": 4, "depth": 2},
+    "resnet_micro": {"depths": (1, 1)},
+    "vt_resnet_micro": {"depths": 1, "width": 16},
+    "hybrid_vit_micro": {"width": 12, "depth": 1, "trunk_depths": 1},
+    "crossvit_micro": {"widths": (6, 12), "rounds": 1},
+    "poolformer_micro": {"widths": (8, 8), "depths": (1, 1)},
+}
+
+
+def slow_but(names, *quick, without="none"):
+    """As parameters of a test."""
+    kept = (name for name in names if without not in name)
+    return [pytest.param(name, marks=[pytest.mark.slow] * (name not in quick)) for name in kept]
 
 
 def true_distances(train, queries, metric):

@@ -121,11 +121,6 @@ def by_example(mesh: Mesh) -> NamedSharding:
     return NamedSharding(mesh, PartitionSpec(AXIS))
 
 
-def is_alone() -> bool:
-    """Whether this thread's work is all on one device."""
-    return bool(_only.get()) or jax.device_count() == 1
-
-
 def gpu_generation() -> int:
     """Of NVIDIA's: 8 for Ampere, 9 for Hopper. It is 0 for any other device."""
     major = str(getattr(jax.local_devices()[0], "compute_capability", "")).partition(".")[0]
@@ -136,6 +131,11 @@ def has_fast_bfloat16() -> bool:
     if on_cpu():  # An earlier JAX converts them to float32 first.
         return __cpu_features__.get("AVX512BF16", False) and jax.__version_info__ >= (0, 11)
     return not 0 < gpu_generation() < 8
+
+
+def compiler_options() -> dict[str, Any]:
+    """For models. By default XLA leaves half of each AVX-512 register idle."""
+    return {"xla_cpu_prefer_vector_width": 512} if on_cpu() else {}
 
 
 def prepare_for_models() -> None:

@@ -51,6 +51,10 @@ class Normalization:
     def describe(self) -> dict[str, Any]:
         return {"mean": self.mean, "std": self.std}
 
+    def undo(self, inputs: np.ndarray) -> np.ndarray:
+        values = inputs * np.array(self.std) + np.array(self.mean)
+        return values.round().clip(0, 255).astype(np.uint8) if self.eight_bit else values
+
     def stage(self, inputs: np.ndarray) -> np.ndarray:
         """The host's part."""
         if self.eight_bit:

@@ -5,14 +5,16 @@ from typing import Any
 import numpy as np
 
 from research.experiments.setup import Setup
-from research.models.backbone import Transformer
+from research.models.backbone import Backbone
 from research.models.calling import Tree, weights_of
-from research.models.rollout import attention_maps, reads_class_token
+from research.models.completion import DRAWS, completions
+from research.models.rollout import attention_maps
 from research.reports.pictures import thumbnails
 from research.training.metrics import calibration
 from research.training.network import Network
 
-_MISTAKES, _ATTENDED, _TEMPLATES = 18, 8, 40
+_MISTAKES, _RANDOM, _TEMPLATES = 18, 8, 40
+_FLOPS_TO_COMPLETE = 1e12  # Each pixel takes a pass, so a large model completes fewer images.
 
 
 def exhibits(
@@ -38,16 +40,21 @@ def exhibits(
     shown = {"worst": order[wrong[order]][:_MISTAKES]}
 
     shape, model = test.store.shape, setup.model
+    rows = np.random.default_rng(setup.data.config.seed).permutation(len(test))[:_RANDOM]
     if setup.config.model.is_linear and len(shape) == 3:
         saved["templates"] = params["head"]["kernel"].T[:_TEMPLATES].reshape(-1, *shape)
-    if isinstance(model, Transformer) and reads_class_token(model, variables):
-        rows = np.random.default_rng(setup.data.config.seed).permutation(len(test))[:_ATTENDED]
+    if isinstance(model, Backbone) and (stride := model.rollout_stride()):
         shown["attended"] = rows
         saved["attention"] = network.map(attention_maps, variables, [test.take(rows).load()])
         # Patches may reach past the image, into its padding.
-        saved["attention_extent"] = (
-            np.multiply(saved["attention"].shape[1:], model.patch_size) / shape[:2]
-        )
+        saved["attention_extent"] = np.multiply(saved["attention"].shape[1:], stride) / shape[:2]
+    if setup.config.loss == "next_pixel":
+        pixels = params["tokens"]["positions"][..., 0].size
+        count = 1 + int(_FLOPS_TO_COMPLETE / (setup.outline.flops * DRAWS * pixels / 2))
+        shown["completed"] = rows[:count]
+        drawn = network.map(completions, variables, [test.take(rows[:count]).load()])
+        pictures = thumbnails(map(setup.normalization.undo, drawn))
+        saved["completions"] = pictures.reshape(*drawn.shape[:2], *pictures.shape[1:])
     for name, rows in shown.items():
         saved[name], saved[f"{name}_names"] = rows, test.names[rows].astype(str)
         saved[f"{name}_images"] = thumbnails(test.take(rows).images.batches(1))

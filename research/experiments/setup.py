@@ -9,17 +9,18 @@ import flax.linen as nn
 import jax
 import numpy as np
 
-from research.base.config import as_dict, as_flag_text, keys_of, settings
+from research.base.config import as_dict, as_flag_text, settings
 from research.base.errors import UserError
 from research.data.dataset import Dataset, Split
 from research.data.feeds import Feed, make_feed, streams
 from research.data.normalization import Normalization
 from research.data.order import Order, initial_key
 from research.data.stores import StreamedStore
+from research.experiments import starting
 from research.experiments.configs import TrainExperiment
 from research.experiments.shared import Shared
 from research.models.calling import Tree, depths_below_head, mode
-from research.models.config import PRETRAINED, ModelConfig, Tuning
+from research.models.igpt import IGPT
 from research.models.shapes import Outline, outline
 from research.pretrained.model import Head, Pretrained
 from research.training import objective as objectives
@@ -28,7 +29,7 @@ from research.training.convex import Convex
 from research.training.descent import Descent, Programs, compile_start
 from research.training.learner import Learner
 from research.training.network import Network
-from research.training.objective import Classification, Regression
+from research.training.objective import Classification, NextPixel, Objective, Regression
 from research.training.step import Step
 
 # The keys that a compiled step takes as arguments, or never sees.
@@ -46,34 +47,6 @@ def _structure(config: TrainExperiment, sections: tuple[str, ...] = ("",)) -> Ha
         for key, value, *_ in settings(config)
         if key.startswith(sections) and key not in _NOT_COMPILED
     )
-
-
-def _starting_point(model: ModelConfig, loaded: Pretrained, head: Head) -> Pretrained:
-    """A model that the config names must be the checkpoint's, or its name would be untrue."""
-    own = loaded.architecture
-    if model.module or own.module:
-        if not (model.module and own.module):
-            raise UserError(
-                f"{loaded.name} and this config must have the same model.module, or none."
-            )
-        return loaded.with_module(model).with_head(head)
-    if model.name != PRETRAINED:
-        ours, theirs = model.build(1), own.build(1)
-        differing = [
-            f"its model.{key} is {as_flag_text(getattr(own, key))}"
-            for key in as_dict(own).keys() - {"name", *keys_of(Tuning)} - {"initializer"}
-            if getattr(model, key, None) != getattr(own, key)
-        ]
-        if type(ours) is not type(theirs) or differing:
-            reason = (
-                min(differing) if type(ours) is type(theirs) else f"it is a {type(theirs).__name__}"
-            )
-            raise UserError(
-                f"{loaded.name} is not this {model.name}: {reason}. Set model.name=pretrained to "
-                "take the checkpoint's model."
-            )
-    tuning = {key: getattr(model, key) for key in keys_of(Tuning) if hasattr(model, key)}
-    return loaded.with_options(tuning).with_head(head)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -109,9 +82,12 @@ class Setup:
             head = Head(outputs, data.class_names, config.loss)
             start = shared.once(
                 ("pretrained", _structure(config, _MODEL), config.loss),
-                functools.partial(_starting_point, config.model, shared.borrowed.model, head),
+                functools.partial(
+                    starting.from_checkpoint, config.model, shared.borrowed.model, head
+                ),
             )
         model = start.model if start else config.model.build(outputs)
+        config.check_model(model)
         shapes = shared.once(
             ("outline", _structure(config, _MODEL)), lambda: outline(model, store.shape)
         )
@@ -144,6 +120,19 @@ class Setup:
     def streams(self) -> bool:
         return streams(self.train, self.data.resized_from, self.config.augment)
 
+    @property
+    def trained_by(self) -> Objective:
+        """`objective` is always that of the labels, by which the run is scored."""
+        return NextPixel() if self.config.loss == "next_pixel" else self.objective
+
+    @property
+    def _given(self) -> Tree:
+        if self.start or not isinstance(self.model, IGPT):
+            return self.start and self.start.variables
+        key = "palette", id(self.train), self.normalization, _structure(self.config, _MODEL)
+        given = self.model, self.train, self.normalization
+        return self.shared.once(key, functools.partial(starting.with_palette, *given))
+
     def initial_variables(self) -> Tree:
         if self.start:
             return self.start.variables
@@ -158,7 +147,11 @@ class Setup:
     def learner(self, near: Tree = None) -> Learner:
         """A convex fit starts from `near`, if that is given."""
         config, mesh, once = self.config, self.plan.splitting.mesh, self.shared.once
-        shape, normalization, objective = self.train.store.shape, self.normalization, self.objective
+        shape, normalization, objective = (
+            self.train.store.shape,
+            self.normalization,
+            self.trained_by,
+        )
         if config.optimizer.name == "lbfgs":
             start = near or self.initial_variables()
             return Convex(config, normalization, objective, self.train, start, mesh)
@@ -170,7 +163,7 @@ class Setup:
         feed = (
             new_feed()
             if self.streams
-            else once(("feed", id(self.train), normalization, mesh), new_feed)
+            else once(("feed", id(self.train), normalization, mesh, objective.method), new_feed)
         )
         depths = depths_below_head(layer.name.partition("/")[0] for layer in self.outline.layers)
         step = Step(
@@ -187,7 +180,7 @@ class Setup:
         start = once(
             ("start", self.program_key, self._initializer, mesh), lambda: compile_start(step)
         )
-        start = functools.partial(start, given=self.start and self.start.variables)
+        start = functools.partial(start, given=self._given)
         programs = once(("programs", self.program_key, mesh), lambda: Programs(step))
         return Descent(
             step, start, programs, feed, Order(len(self.train), config.batch_size, config.seed)

@@ -123,7 +123,9 @@ def _check_metric(metric: str | None, member: Member, shared: Shared) -> None:
     if isinstance(member.config, TrainExperiment):
         known += ["balanced_accuracy", "calibration_error", "loss"]
         known += ["roc_auc"] * (classes == 2) + ["top5_accuracy"] * (classes > 5)
-    if metric not in (known := known if classes else ["rmse", "r2", "loss"]):
+    known = known if classes else ["rmse", "r2", "loss"]
+    known += ["pixel_loss"] * (getattr(member.config, "loss", None) == "next_pixel")
+    if metric not in known:
         raise UserError(f"It has no {metric} to be ranked by. Choose from {', '.join(known)}.")
     if (
         metric in ("roc_auc", "r2")

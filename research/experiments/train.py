@@ -5,11 +5,14 @@ import functools
 from collections.abc import Callable, Hashable
 from typing import Any
 
+from jaxtyping import Array
+
 from research.base import hosts
 from research.base.progress import remark
 from research.data.dataset import Split
 from research.experiments.configs import TrainExperiment
 from research.experiments.exhibits import exhibits
+from research.experiments.probing import with_best_probe
 from research.experiments.setup import Setup
 from research.experiments.shared import Shared
 from research.inference.predictor import as_columns
@@ -26,7 +29,12 @@ from research.training.loop import Loop, Outcome
 from research.training.metrics import Metrics
 from research.training.plan import stack_size
 
-_CODE = ("data", "models", "training", "experiments/train", "experiments/setup")
+_CODE = (
+    "data",
+    "models",
+    "training",
+    *(f"experiments/{name}" for name in ("train", "setup", "starting", "probing")),
+)
 # The training split's own score is taken on this many examples, or as many as these multiply-adds
 # allow; but on no fewer than validation has.
 _SCORED_FROM_TRAINING, _FLOPS_TO_SCORE = 5000, 5e11
@@ -99,18 +107,28 @@ class TrainJob:
         columns = as_columns(names, predictions, probabilities)
         folder.write_predictions(zip(test.names, labels, *columns, strict=True))
         folder.write_exhibits(exhibits(setup, network, variables, predictions, probabilities))
-        scores = setup.objective.score(outputs, test.labels)
+        scores = setup.objective.score(outputs, test.labels) | _of_pixels(setup, test, variables)
         with contextlib.closing(Journal(folder, names)) as journal:
             journal.add_test({"split": "test", "step": result["chosen"]["step"], **scores})
         return scores
 
     def _train(self, folder: RunFolder, journal: Journal) -> Work[tuple[dict[str, Any], Outcome]]:
         config, first, path = self._config, self.first, folder.checkpoints_path
+        # A convex model is its objective's optimum, so it has no earlier checkpoint to prefer.
+        solved = config.optimizer.name == "lbfgs"
         loop = functools.partial(Loop, config=config, journal=journal, saves_ends=self._alone)
-        validate = functools.partial(_score, first, self._validation)
-        outcome = yield from loop(
-            first.learner(), checkpoints=Checkpoints(path), validate=validate, rank=_rank(first)
-        ).run()
+        validate, rank = functools.partial(_score, first, self._validation), _rank(first)
+        judging: dict[str, Any] = {"validate": validate, "rank": None if solved else rank}
+        if generative := config.loss == "next_pixel":
+            by_pixels = functools.partial(_pixel_scores, first, self._validation)
+            judging = {"validate": by_pixels, "rank": _lowest_loss, "loss_name": "pixel_loss"}
+        outcome = yield from loop(first.learner(), checkpoints=Checkpoints(path), **judging).run()
+        probed = {}
+        if generative:
+            outcome.variables, probed["probe"] = with_best_probe(
+                first, self._validation, outcome.variables, rank
+            )
+            outcome.validation = validate(outcome.variables)
         affordable = min(_SCORED_FROM_TRAINING, int(_FLOPS_TO_SCORE / max(first.outline.flops, 1)))
         few = first.train.spread(max(affordable, len(self._validation)))
         scores = {"train": _score(first, few, outcome.variables), "validation": outcome.validation}
@@ -120,17 +138,17 @@ class TrainJob:
             refit = loop(learner, checkpoints=Checkpoints(path / "refit"), split="refit")
             outcome = yield from refit.run(outcome.lines)
             outcome.seconds += seconds
-        solved = config.optimizer.name == "lbfgs"
         chosen = _solution(config, outcome) if solved else {"step": outcome.step}
-        return {"chosen": chosen, **scores}, outcome
+        return {"chosen": chosen, **probed, **scores}, outcome
 
 
-def _rank(setup: Setup) -> Callable[[Metrics], Any] | None:
-    """A convex model is its objective's optimum, so it has no earlier checkpoint to prefer."""
-    if setup.config.optimizer.name == "lbfgs":
-        return None
+def _lowest_loss(scores: Metrics) -> float:
+    return -scores["loss"]
+
+
+def _rank(setup: Setup) -> Callable[[Metrics], Any]:
     if setup.config.best_by == "loss" or not setup.data.class_names:
-        return lambda scores: -scores["loss"]
+        return _lowest_loss
     key = "accuracy" if setup.config.best_by == "auto" else setup.config.best_by
     return lambda scores: (scores[key], -scores["loss"])
 
@@ -147,4 +165,20 @@ def _solution(config: TrainExperiment, outcome: Outcome) -> dict[str, Any]:
 
 
 def _score(setup: Setup, split: Split, variables: Tree) -> Metrics:
-    return setup.objective.score(setup.network().outputs_for(variables, split), split.labels)
+    outputs = setup.network().outputs_for(variables, split)
+    return setup.objective.score(outputs, split.labels) | _of_pixels(setup, split, variables)
+
+
+def _of_pixels(setup: Setup, split: Split, variables: Tree) -> Metrics:
+    if setup.config.loss != "next_pixel":
+        return {}
+    return {"pixel_loss": _pixel_scores(setup, split, variables)["loss"]}
+
+
+def _pixel_scores(setup: Setup, split: Split, variables: Tree) -> Metrics:
+    outputs = setup.network().map_split(_mean_likelihoods, variables, split)
+    return setup.trained_by.score(outputs, split.labels)
+
+
+def _mean_likelihoods(model: Any, variables: Tree, inputs: Array) -> Array:
+    return model.apply(variables, inputs, method="log_likelihoods").mean(axis=1, keepdims=True)

@@ -1,12 +1,14 @@
 """What every built-in model is: an encoder, and a dense head on its pooled features."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import flax.linen as nn
+import numpy as np
 from jaxtyping import Array, Float
 
-from research.base.config import option
+from research.base.config import as_flag_text, option
+from research.base.errors import UserError
 from research.models.layers.basic import Dense, Initializer, small_normal
 from research.models.layers.block import Block
 
@@ -31,9 +33,7 @@ class Backbone(nn.Module):
     ) -> Float[Array, "batch classes"]:
         # Initialisation runs everything, so that the shape table counts the paper's operations.
         pooled = self.encode(images, train, stages=self.is_initializing()).pooled
-        if not self.num_classes:
-            return pooled
-        return Dense(self.num_classes, kernel_init=self.head_initializer(), name="head")(pooled)
+        return self.classify(pooled) if self.num_classes else pooled
 
     def encode(
         self, images: Float[Array, "batch ..."], train: bool = False, stages: bool = True
@@ -42,8 +42,37 @@ class Backbone(nn.Module):
         raise NotImplementedError
 
     @nn.nowrap
+    def classify(self, pooled: Float[Array, "batch width"]) -> Float[Array, "batch classes"]:
+        return Dense(self.num_classes, kernel_init=self.head_initializer(), name="head")(pooled)
+
+    @nn.nowrap
     def head_initializer(self) -> Initializer:
         return small_normal
+
+    @nn.nowrap
+    def as_head(self, kernel: np.ndarray, bias: np.ndarray) -> dict[str, Any]:
+        """The head's parameters that make it this dense layer on the pooled features."""
+        return {"kernel": kernel, "bias": bias}
+
+    @nn.nowrap
+    def conflicts(self) -> Iterator[str]:
+        """Why its keys make no sense together, whatever the images."""
+        yield from ()
+
+    @nn.nowrap
+    def idle_keys(self) -> dict[str, str]:
+        """The keys that other keys leave without effect, and why."""
+        return {}
+
+    @nn.nowrap
+    def rollout_stride(self) -> int | None:
+        """The pixels from one token to the next, if attention can be traced to the class token."""
+        return None
+
+    @nn.nowrap
+    def check(self) -> None:
+        for conflict in self.conflicts():
+            raise UserError(conflict)
 
 
 class Transformer(Backbone):
@@ -55,6 +84,39 @@ class Transformer(Backbone):
     remat: bool = option(False, "Save memory by computing each block again for its gradient.")
 
     @nn.nowrap
-    def block(self, mixer: Callable[..., nn.Module], drop: float, name: str, **more: Any) -> Block:
-        kind = nn.remat(Block, static_argnums=(2, 3)) if self.remat else Block
+    def block(
+        self,
+        mixer: Callable[..., nn.Module],
+        drop: float,
+        name: str,
+        kind: type[Block] = Block,
+        **more: Any,
+    ) -> Any:
+        kind = nn.remat(kind, static_argnums=(2, 3)) if self.remat else kind
         return kind(mixer, self.mlp_ratio, self.dropout, drop, name=name, **more)
+
+
+class Pyramid(Transformer):
+    """Between stages the grid halves and the width doubles."""
+
+    window: int = option(7, "The side of a window, in tokens.", least=1)
+    width: int = option(96, "The channels of the first stage.", least=1)
+    depths: tuple[int, ...] = option((2, 2, 6, 2), "The blocks of each stage.", least=1)
+    heads: tuple[int, ...] = option((3, 6, 12, 24), "The attention heads of each stage.", least=1)
+
+    @nn.nowrap
+    def conflicts(self) -> Iterator[str]:
+        yield from unequal_lengths(depths=self.depths, heads=self.heads)
+        for stage, heads in enumerate(self.heads):
+            yield from uneven_heads(self.width * 2**stage, heads)
+
+
+def uneven_heads(width: int, heads: int) -> Iterator[str]:
+    if width % heads:
+        yield f"A width of {width} cannot be split into {heads} heads. Change either."
+
+
+def unequal_lengths(**lists: tuple[int, ...]) -> Iterator[str]:
+    if len(set(map(len, lists.values()))) > 1:
+        given = " and ".join(f"model.{key}={as_flag_text(own)}" for key, own in lists.items())
+        yield f"{given} differ in length. Give each stage one of each."

@@ -10,9 +10,29 @@ import flax.linen as nn
 from research.base.config import Keys, Section, check_count, keys_of, option
 from research.base.errors import UserError, check_choice
 from research.base.progress import remark
-from research.models import mlp, resnet, swin, tnt, vit
+from research.models import (
+    crossvit,
+    hybrid,
+    igpt,
+    mixer,
+    mlp,
+    poolformer,
+    refiner,
+    regionvit,
+    resnet,
+    shuffle,
+    swin,
+    tnt,
+    vit,
+    vt,
+)
+from research.models.backbone import Backbone
 
-MODELS: dict[str, Any] = {**mlp.SIZES, **vit.SIZES, **tnt.SIZES, **swin.SIZES, **resnet.SIZES}
+_FAMILIES = (
+    *(mlp, vit, tnt, swin, shuffle, regionvit, refiner, resnet),
+    *(vt, hybrid, crossvit, mixer, poolformer, igpt),
+)
+MODELS: dict[str, Any] = {name: size for one in _FAMILIES for name, size in one.SIZES.items()}
 PRETRAINED = "pretrained"
 
 
@@ -25,7 +45,9 @@ class Tuning:
         0.0, "The chance that the last block's branch is dropped.", least=0, below=1
     )
     remat: bool = option(False, "Save memory by computing each block again for its gradient.")
-    window: int | None = option(None, "For Swin: another window than the checkpoint's.", least=1)
+    window: int | None = option(
+        None, "For Swin and Shuffle: another window than the checkpoint's.", least=1
+    )
 
 
 _NAMES = MODELS | {PRETRAINED: functools.partial(Tuning)}
@@ -88,12 +110,26 @@ class ModelConfig(Section):
     def is_linear(self) -> bool:
         return self.module is None and self.name == "linear"
 
+    @property
+    def idle_keys(self) -> dict[str, str]:
+        idle = self._built_in(1).idle_keys() if self.is_built_in else {}
+        return {self.prefix + key: reason for key, reason in idle.items()}
+
+    @property
+    def is_built_in(self) -> bool:
+        return self.module is None and self.name != PRETRAINED
+
+    def _built_in(self, num_classes: int) -> Backbone:
+        return MODELS[self.name](num_classes=num_classes, **self.options)
+
     def changed(self, options: Mapping[str, Any]) -> "ModelConfig":
         return ModelConfig(self.name, self.module, **{**self.options, **options})
 
     def build(self, num_classes: int) -> nn.Module:
         if self.module is None:
-            return MODELS[self.name](num_classes=num_classes, **self.options)
+            model = self._built_in(num_classes)
+            model.check()
+            return model
         if isinstance(self.module, nn.Module):
             return self.module
         try:

@@ -4,13 +4,15 @@ import jax.numpy as jnp
 from flax.traverse_util import flatten_dict
 from jaxtyping import Array, Float
 
-from research.models.backbone import Backbone
+from research.models.backbone import Backbone, Features
 from research.models.calling import Tree
 
 
-def reads_class_token(model: Backbone, variables: Tree) -> bool:
-    has_one = any(path[-1] == "class_token" for path in flatten_dict(variables["params"]))
-    return has_one and getattr(model, "readout", None) != "mean"
+def watched(model: Backbone, variables: Tree, images: Array) -> tuple[Features, list[Array]]:
+    """The features, and each block's attention weights in order; not TNT's within each patch."""
+    features, kept = model.apply(variables, images, method="encode", mutable="attention")
+    blocks = sorted(flatten_dict(kept["attention"]).items(), key=lambda item: _number(item[0][0]))
+    return features, [weights for _, (weights,) in blocks if weights.ndim == 4]
 
 
 def attention_maps(
@@ -20,14 +22,12 @@ def attention_maps(
 
     A block's heads are averaged, and then averaged with the identity, for its shortcut.
     """
-    features, kept = model.apply(variables, images, method="encode", mutable="attention")
+    features, blocks = watched(model, variables, images)
     rows, columns = features.stages[-1].shape[1:3]
     leading = 1 + getattr(model, "registers", 0)
     shares = jnp.zeros((len(images), leading + rows * columns)).at[:, 0].set(1)
-    blocks = sorted(flatten_dict(kept["attention"]).items(), key=lambda item: _number(item[0][0]))
-    for _, (weights,) in reversed(blocks):
-        if weights.ndim == 4:  # Not TNT's attention within each patch.
-            shares = (shares + jnp.einsum("bq,bqk->bk", shares, weights.mean(axis=1))) / 2
+    for weights in reversed(blocks):
+        shares = (shares + jnp.einsum("bq,bqk->bk", shares, weights.mean(axis=1))) / 2
     return shares[:, leading:].reshape(-1, rows, columns)
 
 

@@ -38,7 +38,7 @@ class Outline:
     layers: list[Layer]
     variables: Tree  # Shapes and types, without values.
     output: Shape  # For one example.
-    convolves: bool
+    convolves: bool  # With XLA's own convolution, on a CPU.
 
     @property
     def parameters(self) -> int:
@@ -99,8 +99,7 @@ def outline(model: nn.Module, example: Shape) -> Outline:
         raise UserError(f"The model must give a row for each example, but {_BATCH} gave {found}.")
 
     flops: collections.Counter[tuple[str, ...]] = collections.Counter()
-    products = list(_products(program.jaxpr, 0))
-    for call, count, _ in products:
+    for call, count in _products(program.jaxpr, 0):
         flops[paths[call]] += count // _BATCH
     weights = collections.defaultdict[tuple[str, ...], dict[str, Shape]](dict)
     for (*module, name), leaf in flatten_dict(variables.get("params", {})).items():
@@ -110,9 +109,7 @@ def outline(model: nn.Module, example: Shape) -> Outline:
         for path in dict.fromkeys([*outputs, *weights])
         if weights[path] or flops[path]
     ]
-    return Outline(
-        layers, variables, result.shape[1:], any(convolves for *_, convolves in products)
-    )
+    return Outline(layers, variables, result.shape[1:], _convolves(program.jaxpr))
 
 
 def _without_batch(result: Any) -> Shape | None:
@@ -121,8 +118,8 @@ def _without_batch(result: Any) -> Shape | None:
     return result.shape[1:] if result.shape[:1] == (_BATCH,) else result.shape
 
 
-def _products(program: Jaxpr, call: int) -> Iterator[tuple[int, int, bool]]:
-    """For each product: the layer call that it is in, its multiply-adds, and if it convolves."""
+def _products(program: Jaxpr, call: int) -> Iterator[tuple[int, int]]:
+    """For each product: the layer call that it is in, and its multiply-adds."""
     for equation in program.eqns:
         scopes = re.findall(r"layer#(\d+)", str(equation.source_info.name_stack))
         inner, settings = int(scopes[-1]) if scopes else call, equation.params
@@ -133,12 +130,18 @@ def _products(program: Jaxpr, call: int) -> Iterator[tuple[int, int, bool]]:
                 summed = [left[axis] for axis in axes[0][0]]
             else:
                 summed = [right[axis] for axis in axes.rhs_spec[1:]]
-            yield (
-                inner,
-                math.prod(out) * math.prod(summed),
-                equation.primitive.name != "dot_general",
-            )
+            yield inner, math.prod(out) * math.prod(summed)
         parts = list(jaxprs_in_params(settings))
         for part in parts[-1:] if equation.primitive.name == "cond" else parts:  # One branch runs.
-            for owner, count, convolves in _products(part, inner):
-                yield owner, count * (settings.get("length") or 1), convolves
+            for owner, count in _products(part, inner):
+                yield owner, count * (settings.get("length") or 1)
+
+
+def _convolves(program: Jaxpr) -> bool:
+    """Our own layers choose by platform, and leave XLA's convolution to accelerators."""
+    return any(
+        equation.primitive.name == "conv_general_dilated"
+        or any(map(_convolves, jaxprs_in_params(equation.params)))
+        for equation in program.eqns
+        if not equation.params.get("branches_platforms")
+    )

@@ -5,17 +5,17 @@ second block so that neighbours meet. Between stages the grid halves and the wid
 """
 
 import functools
+from typing import Any
 
 import flax.linen as nn
 from einops import rearrange
-from jaxtyping import Array, Float
 
 from research.base.config import option
-from research.base.errors import UserError
-from research.models.backbone import Features, Transformer
-from research.models.layers.basic import Dense, LayerNorm, fan_in_uniform
+from research.models.backbone import Features, Pyramid
+from research.models.layers.basic import Dense, Grid
 from research.models.layers.block import ramp
-from research.models.layers.patches import cut_patches, pad_to_multiple
+from research.models.layers.norms import LayerNorm
+from research.models.layers.patches import embed_patches, pad_to_multiple
 from research.models.layers.windows import WindowAttention
 
 
@@ -23,9 +23,7 @@ class Merge(nn.Module):
     """Each 2 x 2 cell becomes one token of twice the width."""
 
     @nn.compact
-    def __call__(
-        self, grid: Float[Array, "batch rows columns width"]
-    ) -> Float[Array, "batch half_rows half_columns double_width"]:
+    def __call__(self, grid: Grid) -> Grid:
         # The paper's code takes a cell column by column.
         cells = rearrange(
             pad_to_multiple(grid, (2, 2)), "b (r y) (c x) d -> b r c (x y d)", y=2, x=2
@@ -34,35 +32,22 @@ class Merge(nn.Module):
         return Dense(2 * grid.shape[-1], use_bias=False, name="project")(normed)
 
 
-class Swin(Transformer):
+class Swin(Pyramid):
     patch_size: int = option(4, "The side of a patch, in pixels.", least=1)
-    window: int = option(7, "The side of a window, in tokens.", least=1)
-    width: int = option(96, "The channels of the first stage.", least=1)
-    depths: tuple[int, ...] = option((2, 2, 6, 2), "The blocks of each stage.", least=1)
-    heads: tuple[int, ...] = option((3, 6, 12, 24), "The attention heads of each stage.", least=1)
 
     @nn.compact
-    def encode(
-        self,
-        images: Float[Array, "batch height width channels"],
-        train: bool = False,
-        stages: bool = True,
-    ) -> Features:
-        if len(self.depths) != len(self.heads):
-            raise UserError(f"depths {self.depths} and heads {self.heads} differ in length")
-        patches = cut_patches(images, self.patch_size)
-        embed = Dense(self.width, kernel_init=fan_in_uniform, name="stem")
-        x = LayerNorm(name="stem_norm")(embed(patches.reshape(*patches.shape[:3], -1)))
-
+    def encode(self, images: Grid, train: bool = False, stages: bool = True) -> Features:
+        grid = embed_patches(images, self.patch_size, self.width)
+        x = LayerNorm(name="stem_norm")(grid)
         drops, maps = iter(ramp(self.stochastic_depth, sum(self.depths))), []
         for stage, (depth, heads) in enumerate(zip(self.depths, self.heads, strict=True)):
             if stage:
                 x = Merge(name=f"merge{stage}")(x)
             for number in range(depth):
-                attention = functools.partial(WindowAttention, heads, self.window, number % 2 == 1)
-                x = self.block(attention, next(drops), f"stage{stage}_block{number}")(
-                    x, train, None
-                )
+                arrangement: Any = "shifted" if number % 2 else "plain"
+                attention = functools.partial(WindowAttention, heads, self.window, arrangement)
+                block = self.block(attention, next(drops), f"stage{stage}_block{number}")
+                x = block(x, train, None)
             maps.append(x)
         return Features(LayerNorm(name="norm")(x).mean(axis=(1, 2)), tuple(maps))
 

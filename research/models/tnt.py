@@ -5,6 +5,7 @@ reads the words of each patch, and adds what it found to that patch's token in a
 """
 
 import functools
+from collections.abc import Iterator
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -12,10 +13,11 @@ from einops import rearrange
 from jaxtyping import Array, Float
 
 from research.base.config import option
-from research.models.backbone import Features, Transformer
+from research.models.backbone import Features, Transformer, uneven_heads
 from research.models.layers.attention import Attention
-from research.models.layers.basic import Dense, LayerNorm, fan_in_uniform, small_normal
+from research.models.layers.basic import Dense, Grid, fan_in_uniform, small_normal
 from research.models.layers.block import ramp
+from research.models.layers.norms import LayerNorm
 from research.models.layers.patches import ClassTokenAndPositions, cut_patches
 
 
@@ -64,12 +66,7 @@ class TNT(Transformer):
     inner_heads: int = option(4, "Attention heads over words.", least=1)
 
     @nn.compact
-    def encode(
-        self,
-        images: Float[Array, "batch height width channels"],
-        train: bool = False,
-        stages: bool = True,
-    ) -> Features:
+    def encode(self, images: Grid, train: bool = False, stages: bool = True) -> Features:
         patches = cut_patches(images, self.patch_size)
         words = Words(self.word_size, self.inner_width, name="words")(patches)
         grid = Sentences(self.width, use_bias=True, name="sentences")(words)
@@ -86,6 +83,15 @@ class TNT(Transformer):
             if stages:
                 maps.append(x[:, 1:].reshape(grid.shape))
         return Features(LayerNorm(name="norm")(x[:, 0]), tuple(maps))
+
+    @nn.nowrap
+    def conflicts(self) -> Iterator[str]:
+        yield from uneven_heads(self.width, self.heads)
+        yield from uneven_heads(self.inner_width, self.inner_heads)
+
+    @nn.nowrap
+    def rollout_stride(self) -> int | None:
+        return self.patch_size
 
 
 SIZES = {

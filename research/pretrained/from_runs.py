@@ -34,7 +34,8 @@ def read_run(folder: RunFolder) -> Pretrained:
     head, scaling = network.variables["params"]["head"], network.normalization
     kernel = head["kernel"] / np.array(scaling.std)[:, None]
     bias = head["bias"] - (np.array(scaling.mean)[:, None] * kernel).sum(axis=0)
-    folded = {"kernel": kernel.astype(np.float32), "bias": bias.astype(np.float32)}
+    as_head = getattr(backbone.model, "as_head", network.model.as_head)
+    folded = as_head(kernel.astype(np.float32), bias.astype(np.float32))
     variables = backbone.variables | {"params": backbone.variables["params"] | {"head": folded}}
     return dataclasses.replace(
         backbone, name=network.name, variables=variables, head=network.head, seen=network.seen

@@ -1,4 +1,4 @@
-"""timm's checkpoints: what their config.json means, and their tensors' names."""
+"""timm's checkpoints: what their config.json means."""
 
 import re
 from pathlib import Path
@@ -7,8 +7,8 @@ from typing import Any
 from research.data.images import Framing
 from research.data.view import View
 from research.models.config import ModelConfig
-from research.pretrained import layout
-from research.pretrained.layout import Layout, Made, Table, UnsupportedError, whole
+from research.pretrained import layout, timm_names
+from research.pretrained.layout import Layout, Table, UnsupportedError
 from research.pretrained.model import Head
 
 Config = dict[str, Any]
@@ -20,73 +20,6 @@ _HARMLESS = re.compile(
     r"\w*drop_\w*rate|(dynamic_|strict_)?img_size|in_chans|num_classes|weight_init"
 )
 
-
-def _block(ours: str, theirs: str, attention: str = "mixer") -> Table:
-    return {
-        f"{ours}/mixer_norm": f"{theirs}.norm1",
-        f"{ours}/{attention}/qkv": f"{theirs}.attn.qkv",
-        f"{ours}/{attention}/out": f"{theirs}.attn.proj",
-        f"{ours}/mlp_norm": f"{theirs}.norm2",
-        f"{ours}/mlp/up": f"{theirs}.mlp.fc1",
-        f"{ours}/mlp/down": f"{theirs}.mlp.fc2",
-    }
-
-
-_VIT: Table = {
-    "stem": "patch_embed.proj",
-    "tokens/register_tokens": whole("reg_token"),
-    **_block("block#", "blocks.#"),
-    "block#/mixer_scale": whole("blocks.#.ls1.gamma"),
-    "block#/mlp_scale": whole("blocks.#.ls2.gamma"),
-    "norm": "norm",
-    "head": "head",
-}
-_SWIN: Table = {
-    "stem": "patch_embed.proj",
-    "stem_norm": "patch_embed.norm",
-    **_block("stage#_block#", "layers.#.blocks.#", "mixer/attention"),
-    "stage#_block#/mixer/relative_bias": whole(
-        "layers.#.blocks.#.attn.relative_position_bias_table"
-    ),
-    "merge#/norm": "layers.#.downsample.norm",
-    "merge#/project": "layers.#.downsample.reduction",
-    "norm": "norm",
-    "head": "head.fc",
-}
-_TNT: Table = {
-    "words/stem": "pixel_embed.proj",
-    "words/positions": Made(("pixel_pos",), lambda shape, t: t.reshape(shape[::-1]).T),
-    "sentences/words_norm": "norm1_proj",
-    "sentences/project": "proj",
-    "sentences/norm": "norm2_proj",
-    **layout.tokens("cls_token", "patch_pos"),
-    "inner#/mixer_norm": "blocks.#.norm_in",
-    "inner#/mixer/qkv": ("blocks.#.attn_in.qk", "blocks.#.attn_in.v"),
-    "inner#/mixer/out": "blocks.#.attn_in.proj",
-    "inner#/mlp_norm": "blocks.#.norm_mlp_in",
-    "inner#/mlp/up": "blocks.#.mlp_in.fc1",
-    "inner#/mlp/down": "blocks.#.mlp_in.fc2",
-    "join#/words_norm": "blocks.#.norm1_proj",
-    "join#/project": "blocks.#.proj",
-    "join#/norm": "blocks.#.norm2_proj",
-    "outer#/mixer_norm": "blocks.#.norm_out",
-    "outer#/mixer/qkv": ("blocks.#.attn_out.qk", "blocks.#.attn_out.v"),
-    "outer#/mixer/out": "blocks.#.attn_out.proj",
-    "outer#/mlp_norm": "blocks.#.norm_mlp",
-    "outer#/mlp/up": "blocks.#.mlp.fc1",
-    "outer#/mlp/down": "blocks.#.mlp.fc2",
-    "norm": "norm",
-    "head": "head",
-}
-_RESNET: Table = {
-    "stem": "conv1",
-    "stem_norm": "bn1",
-    "stage#_block#/conv#": "layer#+.#.conv#+",
-    "stage#_block#/norm#": "layer#+.#.bn#+",
-    "stage#_block#/shortcut": "layer#+.#.downsample.0",
-    "stage#_block#/shortcut_norm": "layer#+.#.downsample.1",
-    "head": "fc",
-}
 
 _VIT_SIZES = {  # Width, depth and heads.
     "tiny": (192, 12, 3),
@@ -120,14 +53,14 @@ def _vit(name: re.Match[str], given: Config) -> Family:
     if name["kind"] == "deit3" or name["dino"]:
         model.shortcut = "layerscale"
     leading = 0 if name["kind"] == "deit3" or name["registers"] else 2 if name["distilled"] else 1
-    table = {**_VIT, **layout.tokens("cls_token", "pos_embed", leading)}
+    table = {**timm_names.VIT, **layout.tokens("cls_token", "pos_embed", leading)}
     model.registers = 4 if name["registers"] else 1 if name["distilled"] else 0
     if name["distilled"]:
         model.readout = "two_tokens"
         table |= layout.distillation_token("dist_token", "pos_embed")
         table |= layout.two_heads("head", "head_dist")
     elif given.get("global_pool") == "avg":
-        model.readout, table["norm"] = "mean", "fc_norm"
+        model.readout, model.unread_token, table["norm"] = "mean", True, "fc_norm"
         del given["global_pool"]
     return model, table
 
@@ -136,18 +69,44 @@ def _swin(name: re.Match[str], given: Config) -> Family:
     large: Config = {"width": 192, "heads": (6, 12, 24, 48)} if name["size"] == "large" else {}
     model = ModelConfig(f"swin_{'base' if large else name['size']}", window=name["window"], **large)
     renamed = {"embed_dim": "width", "num_heads": "heads", "window_size": "window"}
-    return model.changed(_taken(given, "patch_size depths mlp_ratio", **renamed)), _SWIN
+    return model.changed(_taken(given, "patch_size depths mlp_ratio", **renamed)), timm_names.SWIN
 
 
 def _tnt(name: re.Match[str], given: Config) -> Family:
     renamed = {"embed_dim": "width", "inner_dim": "inner_width"}
     renamed |= {"num_heads_outer": "heads", "num_heads_inner": "inner_heads"}
     model = ModelConfig("tnt_small" if name["size"] == "s" else "tnt_base")
-    return model.changed(_taken(given, "patch_size depth mlp_ratio", **renamed)), _TNT
+    return model.changed(_taken(given, "patch_size depth mlp_ratio", **renamed)), timm_names.TNT
 
 
 def _resnet(name: re.Match[str], given: Config) -> Family:
-    return _RESNET_SIZES[name["size"]].changed(_taken(given, "", layers="depths")), _RESNET
+    return _RESNET_SIZES[name["size"]].changed(
+        _taken(given, "", layers="depths")
+    ), timm_names.RESNET
+
+
+def _hybrid(name: re.Match[str], given: Config) -> Family:
+    return ModelConfig("hybrid_vit_base", **_taken(given, "depth")), timm_names.HYBRID
+
+
+def _crossvit(name: re.Match[str], given: Config) -> Family:
+    return ModelConfig(f"crossvit_{name['size']}"), timm_names.CROSSVIT
+
+
+def _mixer(name: re.Match[str], given: Config) -> Family:
+    width, depth = {"s": (512, 8), "b": (768, 12), "l": (1024, 24)}[name["size"]]
+    return ModelConfig(
+        "mixer_base", patch_size=name["patch"], width=width, depth=depth
+    ), timm_names.MIXER
+
+
+def _resmlp(name: re.Match[str], given: Config) -> Family:
+    return ModelConfig("resmlp_12", depth=name["depth"]), timm_names.RESMLP
+
+
+def _poolformer(name: re.Match[str], given: Config) -> Family:
+    depths = [int(name["depth"]) // 6 * share for share in (1, 1, 3, 1)]
+    return ModelConfig("poolformer_s12", depths=depths), timm_names.POOLFORMER
 
 
 _FAMILIES = {  # With the pooling that each has by default.
@@ -156,6 +115,11 @@ _FAMILIES = {  # With the pooling that each has by default.
     r"swin_(?P<size>tiny|small|base|large)_patch4_window(?P<window>\d+)_\d+": (_swin, "avg"),
     r"tnt_(?P<size>s|b)_patch16_224": (_tnt, "token"),
     rf"resnet(?P<size>{'|'.join(_RESNET_SIZES)})": (_resnet, "avg"),
+    r"vit_base_r50_s16_(224|384)": (_hybrid, "token"),
+    r"crossvit_(?P<size>tiny|small|base)_240": (_crossvit, "token"),
+    r"mixer_(?P<size>[sbl])(?P<patch>16|32)_224": (_mixer, "avg"),
+    r"resmlp_(?P<depth>12|24|36)_224": (_resmlp, "avg"),
+    r"poolformer_s(?P<depth>12|24|36)": (_poolformer, "avg"),
 }
 
 

@@ -18,8 +18,8 @@ from research.data.seen import Seen
 from research.data.view import View
 from research.models.calling import Tree, mode
 from research.models.config import PRETRAINED, ModelConfig
+from research.models.layers.resizing import resize_table
 from research.models.shapes import outline
-from research.pretrained.resizing import resize_table
 from research.runs.record import digest_of
 
 

@@ -19,6 +19,7 @@ _TITLES = {
     "objective": "Objective",
     "residual": "Largest gradient",
     "loss": "Loss",
+    "pixel_loss": "Next-pixel loss (nats)",
     "accuracy": "Accuracy",
     "rmse": "RMSE",
     "learning_rate": "Learning rate",
@@ -60,6 +61,20 @@ def _scale(axes: Axes, key: str) -> None:
         axes.yaxis.set_major_formatter(PercentFormatter(1))
     elif key != "learning_rate" and high > 30 * low > 0:
         axes.set_yscale("log")
+
+
+def by_layer(probe: Mapping[str, Any]) -> str:
+    key = "accuracy" if "accuracy" in probe["by_layer"][0] else "rmse"
+    scores = [layer[key] for layer in probe["by_layer"]]
+    figure = Figure(figsize=(5.5, 3.3), layout="constrained")
+    axes = figure.subplots()
+    axes.plot(scores, "o-", color=ORANGE, ms=4, lw=1.2)
+    axes.plot(probe["layer"], scores[probe["layer"]], "ko", ms=11, fillstyle="none")
+    axes.set(xlabel="Blocks before the probe", ylabel=f"{_TITLES[key]} on validation")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    _scale(axes, key)
+    tidy(axes)
+    return svg_uri(figure)
 
 
 def reliability(bins: np.ndarray) -> str:

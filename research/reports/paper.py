@@ -11,7 +11,7 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, NullFormatter, NullLocator
+from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, NullFormatter, NullLocator
 
 from research.base.progress import printable
 from research.reports.figures import BLUE, GREEN, ORANGE, tidy
@@ -106,6 +106,16 @@ def legend(figure: Figure, columns: int = 1) -> None:
         handlelength=2.6,
         columnspacing=1.2,
     )
+
+
+def logarithmic(axes: Axes) -> None:
+    """An x axis of large counts, once all is drawn. It has labels even within one decade."""
+    axes.set_xscale("log")
+    low, high = axes.get_xlim()
+    marks = (1,) if high > 300 * low else (1, 2, 5) if high > 6 * low else (1, 1.5, 2, 3, 5, 7)
+    axes.xaxis.set_major_locator(LogLocator(subs=marks if high > 2 * low else "all"))
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.xaxis.set_minor_formatter(NullFormatter())
 
 
 def ticks_at(axes: Axes, values: Sequence[float]) -> None:

@@ -36,6 +36,7 @@ SCORES = {
     "rmse": Score("RMSE", False),
     "r2": Score("R²", True),
     "loss": Score("Loss", False),
+    "pixel_loss": Score("Next-pixel loss", False),
 }
 
 

@@ -127,6 +127,6 @@ def _by_step(comparison: Comparison, variant: Variant) -> dict[int, list[float]]
     """The steps at which all of its finished runs were validated."""
     runs, found = [run for run in variant.runs if run.result], collections.defaultdict(list)
     for line in (line for run in runs for line in run.folder.read_metrics()):
-        if line["split"] == "validation":
+        if line["split"] == "validation" and comparison.metric in line:
             found[line["step"]].append(comparison.score.unit * line[comparison.metric])
     return {step: values for step, values in sorted(found.items()) if len(values) == len(runs)}

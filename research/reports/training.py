@@ -24,8 +24,9 @@ def summary(folder: RunFolder) -> str:
         return f"RMSE {rmse}, R2 {r2} ({scores['count']:,} examples)"
 
     model = f"{_model_name(record)}, {record['model']['parameters']:,} parameters"
+    probe = f", probed after {result['probe']['layer']} blocks" if "probe" in result else ""
     return (
-        f"Model       {model}, {_choice(result['chosen'])}\n"
+        f"Model       {model}, {_choice(result['chosen'])}{probe}\n"
         f"Validation  {headline(result['validation'])}\n"
         f"Test        {headline(result['test']) if 'test' in result else 'not tested'}\n"
         f"Report      {folder.report_path}"
@@ -49,6 +50,7 @@ def write_report(folder: RunFolder, result: Mapping[str, Any]) -> None:
             if key in result["validation"]
         }
         | {"Examples": [f"{scores['count']:,}" for scores in splits]},
+        probe=curves.by_layer(result["probe"]) if "probe" in result else None,
         curves=curves.learning_curves(lines, result["chosen"]["step"]),
         **_of_the_test(folder.read_exhibits(), record) if "test" in result else {},
     )
@@ -64,6 +66,10 @@ def _of_the_test(exhibits: Mapping[str, np.ndarray], record: Record) -> dict[str
         "scatter": None if names else curves.predicted_against_true(labels, predictions),
         "mistakes": list(_examples(exhibits, "worst", names)),
         "attended": list(_attended(exhibits, names)),
+        "completed": [
+            example | {"pictures": exhibits["completions"][number]}
+            for number, example in enumerate(_examples(exhibits, "completed", names))
+        ],
         "templates": list(_templates(exhibits, record)),
     }
 

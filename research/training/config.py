@@ -9,6 +9,7 @@ from research.base.errors import UserError
 from research.base.progress import remark
 from research.data.augment.config import AugmentConfig
 from research.models.config import PRETRAINED, ModelConfig
+from research.models.igpt import IGPT
 
 _MOST_STEPS = 2**31 - 1
 
@@ -62,8 +63,8 @@ class TrainConfig(Section):
     normalize: Literal["standard", "unit"] = option(
         "standard", "`standard` (mean 0, deviation 1) or `unit` (8-bit values over 255)."
     )
-    loss: Literal["auto", "cross_entropy", "squared"] = option(
-        "auto", "`cross_entropy` or `squared`. `auto` takes the first for classes."
+    loss: Literal["auto", "cross_entropy", "squared", "next_pixel"] = option(
+        "auto", "`cross_entropy` (auto, for classes), `squared`, or for iGPT `next_pixel`."
     )
     loss_function: Callable | None = option(
         None, "In a config file: your own loss(outputs, targets), with a value for each example."
@@ -124,6 +125,7 @@ class TrainConfig(Section):
             ]
         idle += ["optimizer.beta2"] * (name == "sgd")
         found = dict.fromkeys(idle, f"under optimizer.name={name}")
+        found |= self.model.idle_keys
         if self.pretrained:
             found["normalize"] = "beside pretrained, whose own statistics are used"
         if self.freeze:
@@ -144,6 +146,8 @@ class TrainConfig(Section):
             raise UserError(
                 "model.name=pretrained needs pretrained=NAME. Or name a model to train."
             )
+        if self.model.is_built_in:
+            self.check_model(self.model.build(1))
         if self.batch_size % self.accumulation:
             raise UserError(
                 f"accumulation={self.accumulation} must divide batch_size={self.batch_size}."
@@ -160,10 +164,17 @@ class TrainConfig(Section):
             )
         if optimizer.name == "lbfgs":
             self._check_convex()
-        plain = {key: value for key, value, *_ in settings(type(self)())}
+        plain, idle = type(self)(model=ModelConfig(self.model.name)), self.idle_keys
+        usual = {key: value for key, value, *_ in settings(plain)}
         for key, value, *_ in settings(self):
-            if key in self.idle_keys and value != plain.get(key, 0):
-                remark(f"{key} has no effect {self.idle_keys[key]}.")
+            if key in idle and value != usual[key]:
+                remark(f"{key} has no effect {idle[key]}.")
+
+    def check_model(self, model: Any) -> None:
+        if self.loss == "next_pixel" and not isinstance(model, IGPT):
+            raise UserError("loss=next_pixel needs an iGPT, such as model.name=igpt_micro.")
+        if self.loss == "next_pixel" and self.freeze:
+            raise UserError("freeze trains the head alone, which loss=next_pixel does not reach.")
 
     def _check_convex(self) -> None:
         cure = "or set optimizer.name to sgd or adamw"

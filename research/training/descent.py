@@ -8,7 +8,7 @@ from typing import Self
 import jax
 import numpy as np
 
-from research.base.devices import put, replicated
+from research.base.devices import compiler_options, put, replicated
 from research.data.feeds import Feed, Supply
 from research.data.order import Order
 from research.models.calling import Tree
@@ -27,8 +27,9 @@ class Programs:
     def __init__(self, step: Step) -> None:
         splitting = step.plan.splitting
         self.placement = _placement(step)
-        self.many = jax.jit(step.many, donate_argnums=0, out_shardings=self.placement)
-        self.stacked = jax.jit(step.stacked, out_shardings=replicated(splitting.mesh))
+        jit = functools.partial(jax.jit, compiler_options=compiler_options())
+        self.many = jit(step.many, donate_argnums=0, out_shardings=self.placement)
+        self.stacked = jit(step.stacked, out_shardings=replicated(splitting.mesh))
         self.rate = jax.jit(functools.partial(learning_rate, step.config.optimizer))
 
 

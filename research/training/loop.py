@@ -48,6 +48,7 @@ class Loop:
     validate: Callable[[Tree], Metrics] | None = None
     rank: Callable[[Metrics], Any] | None = None
     split: str = "train"
+    loss_name: str = "loss"  # In the log.
     # Whether to checkpoint the first and last steps. One of many short runs spares the time.
     saves_ends: bool = True
 
@@ -127,6 +128,7 @@ class Loop:
             outcome.variables, outcome.step, outcome.validation = variables, step, scores
 
     def _log(self, outcome: Outcome, line: Metrics) -> None:
+        line = {self.loss_name if key == "loss" else key: value for key, value in line.items()}
         outcome.lines.append(line)
         self.journal.add(line)
 

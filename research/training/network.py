@@ -46,8 +46,13 @@ class Network:
         return self.map(_outputs, variables, batches)
 
     def outputs_for(self, variables: Tree, split: Split) -> np.ndarray:
+        return self.map_split(_outputs, variables, split)
+
+    def map_split(
+        self, function: Callable[..., Array], variables: Tree, split: Split
+    ) -> np.ndarray:
         """Each host reads and runs its own share."""
-        return split.in_shares(lambda own: self.outputs(variables, own.batches(self.batch)))
+        return split.in_shares(lambda own: self.map(function, variables, own.batches(self.batch)))
 
     def features(self, variables: Tree, batches: Iterable[np.ndarray]) -> np.ndarray:
         if not hasattr(self.model, "encode"):
@@ -84,7 +89,7 @@ class Network:
                     "float32"
                 )
 
-        return jax.jit(program)
+        return jax.jit(program, compiler_options=devices.compiler_options())
 
 
 def _outputs(model: Any, variables: Tree, inputs: Array) -> Array:

@@ -24,6 +24,12 @@ Loss = Callable[[Outputs, Targets], Float[Array, " batch"]]
 
 
 class Objective(Protocol):
+    """What the trainer knows of a task."""
+
+    @property
+    def method(self) -> str:
+        """The model's method that gives the outputs."""
+
     @property
     def unit(self) -> float:
         """What an output of 1 is in the labels' own units."""
@@ -36,9 +42,6 @@ class Objective(Protocol):
 
     def measures(self, outputs: Outputs, targets: Targets) -> dict[str, Float[Array, " batch"]]:
         """For each example, the `loss` to minimise and whatever else is logged in training."""
-
-    def decide(self, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
-        """Predictions and, for classes, every class's probability."""
 
     def score(self, outputs: np.ndarray, labels: np.ndarray) -> Metrics: ...
 
@@ -61,7 +64,7 @@ class Classification:
     loss: Loss = cross_entropy
     smoothing: float = 0.0
     class_weights: tuple[float, ...] | None = None
-    unit = 1.0
+    method, unit = "__call__", 1.0
 
     def encode(self, labels: np.ndarray) -> np.ndarray:
         return labels.astype(np.int32)
@@ -80,6 +83,7 @@ class Classification:
         return {"loss": losses, "accuracy": predictions == targets.argmax(axis=1)}
 
     def decide(self, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Predictions, and every class's probability."""
         scores = self._scores(outputs)
         if self.loss is not squared_error:
             return scores.argmax(axis=1), scipy.special.softmax(scores, axis=1)
@@ -112,6 +116,7 @@ class Regression:
     mean: float
     unit: float
     loss: Loss = squared_error
+    method = "__call__"
 
     def encode(self, labels: np.ndarray) -> np.ndarray:
         return ((labels - self.mean) / self.unit).astype(np.float32)
@@ -128,6 +133,25 @@ class Regression:
     def score(self, outputs: np.ndarray, labels: np.ndarray) -> Metrics:
         numbers = metrics.of_numbers(labels, self.decide(outputs)[0])
         return numbers | _plain_loss(self, outputs, labels)
+
+
+@dataclasses.dataclass(frozen=True)
+class NextPixel:
+    """The outputs are each pixel's log-likelihood, in nats. The labels play no part."""
+
+    method, unit = "log_likelihoods", 1.0
+
+    def encode(self, labels: np.ndarray) -> np.ndarray:
+        return np.zeros(len(labels), np.float32)
+
+    def targets(self, encoded: Array) -> Targets:
+        return jnp.zeros((len(encoded), 0))
+
+    def measures(self, outputs: Outputs, targets: Targets) -> dict[str, Array]:
+        return {"loss": -outputs.mean(axis=1)}
+
+    def score(self, outputs: np.ndarray, labels: np.ndarray) -> Metrics:
+        return {"loss": -float(outputs.mean(dtype=float)), "count": len(outputs)}
 
 
 def loss_of(objective: Classification | Regression, outputs: Outputs, targets: Targets) -> Array:

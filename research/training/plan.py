@@ -16,9 +16,9 @@ from research.training.gradients import Splitting
 _USES_OF_A_WEIGHT = 256
 _MOST_CPU_DEVICES = 4
 # Multiply-adds for an example, below which converting to bfloat16 costs what it saves.
-_FLOPS_FOR_BFLOAT16 = {True: 5e7, False: 1e6}  # By whether it is on a CPU.
+_FLOPS_FOR_BFLOAT16 = 1e6
 # Runs are stacked until a step has this many multiply-adds, past which it fills the hardware.
-_STACKED_FLOPS = {True: 4e6, False: 2e10}
+_STACKED_FLOPS = {True: 4e6, False: 2e10}  # By whether it is on a CPU.
 _FLOPS_TO_UPDATE, _MOST_STACKED = 16, 16
 
 
@@ -57,7 +57,7 @@ def _start_devices(examples: int, outline: Outline) -> Mesh:
 
 def make_plan(config: TrainConfig, outline: Outline) -> Plan:
     # A user's module may mix a batch's examples, as BatchNorm does, so only they may split it.
-    independent = config.model.module is None and set(outline.variables) == {"params"}
+    independent = config.model.module is None and "batch_stats" not in outline.variables
     if config.optimizer.name == "lbfgs":  # It pads the data to suit any mesh.
         mesh = _start_devices(_MOST_CPU_DEVICES * cache_sized(outline), outline)
         return Plan(Splitting(mesh, parts=1, independent=True))
@@ -74,8 +74,8 @@ def make_plan(config: TrainConfig, outline: Outline) -> Plan:
         share = part // mesh.size
         most = max(1, round(share / cache_sized(outline)))
         parts *= max(n for n in range(1, most + 1) if share % n == 0)
-    unrolled = devices.on_cpu() and outline.convolves and not independent
-    gains = devices.has_fast_bfloat16() and outline.flops >= _FLOPS_FOR_BFLOAT16[devices.on_cpu()]
+    unrolled = devices.on_cpu() and outline.convolves
+    gains = devices.has_fast_bfloat16() and outline.flops >= _FLOPS_FOR_BFLOAT16
     bfloat16 = gains if config.precision == "auto" else config.precision == "bfloat16"
     return Plan(
         Splitting(mesh, parts, independent, unrolled, config.shard_parameters and mesh.size > 1),

@@ -66,14 +66,14 @@ class Step:
     )  # Of modules, below the head.
 
     def initial_state(self, seed: Array, given: Tree = None) -> TrainState:
-        """With the `given` variables, or else random ones."""
+        """With random variables, except for the collections that are `given`."""
         inputs = jnp.zeros((1, *self.example))
         outputs, variables = self.model.init_with_output(
             initial_key(seed), inputs, **mode(self.model, False)
         )
         targets = self.objective.targets(jnp.zeros(1, jnp.int32))
         totals = masked_totals(self.objective.measures(outputs, targets), jnp.zeros(1, bool))
-        variables = given or variables
+        variables = {**variables, **(given or {})}
         params = variables["params"]
         return TrainState(
             step=jnp.int32(0),
@@ -180,8 +180,9 @@ class Step:
             jax.default_matmul_precision(None if self.plan.bfloat16 else "highest"),
         ):
             variables, key = {"params": params, **stats}, batch.keys[0]
+            how = {"method": self.objective.method, **training}
             outputs, stats = self.model.apply(
-                variables, inputs, **training, rngs=key, mutable=list(stats)
+                variables, inputs, **how, rngs=key, mutable=list(stats)
             )
             measures = self.objective.measures(outputs.astype(jnp.float32), batch.targets)
         return masked_totals(measures, batch.counts), stats

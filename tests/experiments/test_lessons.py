@@ -3,15 +3,20 @@
 import json
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
+from scipy.spatial import distance
 
-from research import report
+from research import models, report
 from research.data.sources import POINTS
+from research.experiments.lessons.collapse import similarities
 from research.experiments.lessons.pixel_distance import equidistant
+from research.models.rollout import watched
 from research.reports.gathering import read_study
 from research.runs.folder import RunFolder
 from tests.helpers import true_predictions, write_blobs
+from tests.models.oracles import noise, random_variables
 
 pytestmark = pytest.mark.usefixtures("hasty")
 
@@ -147,3 +152,30 @@ def test_cost(study):
     assert all(v["training_seconds"] > 0 and v["prediction_seconds"] > 0 for v in found.values())
     records = (json.loads(path.read_text()) for path in Path("study/runs").glob("*/config.json"))
     assert len({record["fingerprint"]["validation"] for record in records}) == 1
+
+
+def test_architectures(study):
+    flags = "--config.steps=4", "--config.batch_size=8", "--config.data.train_limit=100"
+    found = study("architectures", *flags, figures="architectures", keep=["resmlp"])["resmlp"]
+    (cost,) = Path("study/runs").glob("*/cost.json")
+    seconds = json.loads(cost.read_text())["training_seconds"]
+    assert found["training_rate"] == pytest.approx(32 / seconds)
+    assert found["prediction_rate"] > 0
+
+
+@pytest.mark.slow
+def test_collapse(study):
+    flags = "--sweep=model.depth=3", "--config.seed=0", "--config.steps=4"
+    for variant in study("collapse", *flags, figures="collapse").values():
+        assert (len(variant["maps"]), len(variant["tokens"])) == (2, 3)
+
+
+def test_collapse_is_measured_by_cosines():
+    model, images = models.create("vit_micro", 2, width=6, depth=3), noise(2, 14, 14, 1)
+    variables = jax.tree.map(lambda leaf: 3 * leaf, random_variables(model, images))
+    features, weights = jax.jit(watched, static_argnums=0)(model, variables, images)
+    maps, tokens = jax.jit(similarities, static_argnums=0)(model, variables, images)[1]
+    columns = [np.array(own[1]).swapaxes(1, 2).reshape(-1, 5) for own in weights[1:]]
+    assert maps[2] == pytest.approx(1 - np.mean([*map(distance.cosine, *columns)]), abs=1e-5)
+    between = distance.pdist(features.stages[0][1].reshape(4, 6), "cosine")
+    assert tokens[0] == pytest.approx(1 - between.mean(), abs=1e-5)

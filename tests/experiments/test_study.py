@@ -98,7 +98,7 @@ def test_draws_follow_their_ranges_and_more_of_them_keep_the_first():
         ({"variants": {"a": {"epochs": 1}}, "overrides": {"steps": "2"}}, "its name untrue"),
         (
             {
-                "variants": {n: shipped(n) for n in ("vit", "swin")},
+                "variants": {n: shipped(n) for n in ("tnt", "swin")},
                 "overrides": {"model.name": "mlp"},
             },
             "are the same",

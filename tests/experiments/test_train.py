@@ -157,7 +157,11 @@ def test_each_test_example_counts_once_and_a_moved_run_predicts_anywhere(devices
         ("logistic", ["augment.mixup=1"], "without augment.mixup"),
         ("logistic", ["optimizer.name=muon"], "hidden layers"),
         ("vit", ["optimizer.l1=1"], "no proximal step"),
-        ("vit", ["data.source=sample", "model.heads=5"], "Layer block0/mixer"),
+        (
+            "vit",
+            ["data.source=sample", "model.mixer=knn", "model.neighbors=18"],
+            "Layer block0/mixer",
+        ),
         ("vit", ["data.source=sample", "augment.crop=28"], "whole image"),
     ],
 )

@@ -11,7 +11,7 @@ from PIL import Image
 import research
 from research import evaluate, predict
 from research.base.errors import UserError
-from tests.helpers import read_csv, trained, write_blobs, write_image
+from tests.helpers import SMALL_MODELS, read_csv, trained, write_blobs, write_image
 
 pytestmark = pytest.mark.usefixtures("hasty")
 NAMES = ("=cmd()", "<b>café", "a, b")
@@ -52,6 +52,12 @@ def scores_of(command, *arguments):
         ("knn", ["k=3", "metric=l1", "data.memory_gb=1e-6"]),
         ("logistic", []),
         ("vit", ["steps=5", "batch_size=8", "model.depth=1", "model.patch_size=4"]),
+        *(
+            pytest.param(
+                "vit", ["steps=5", "batch_size=8", f"model.name={name}"], marks=pytest.mark.slow
+            )
+            for name in SMALL_MODELS
+        ),
     ],
 )
 def test_every_interface_repeats_the_runs_own_test(command, photos, config, keys):
@@ -76,7 +82,9 @@ def test_every_interface_repeats_the_runs_own_test(command, photos, config, keys
     for form in (Path, Image.open, lambda file: np.asarray(Image.open(file))):
         assert run.predict([form(file) for file in files]).tolist() == answers
     assert run.predict(files[4]).tolist() == answers[4:5]
-    assert run.features(files).shape == (18, 96 if config == "vit" else 192)
+    features = run.features(files)
+    assert features.shape[0] == len(np.unique(features, axis=0)) == 18
+    assert config == "vit" or features.shape[1] == 192
     assert (run.config.data.image_size, run.metrics[-1]["split"]) == (8, "test")
 
 

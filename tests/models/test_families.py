@@ -1,3 +1,5 @@
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -5,14 +7,11 @@ import pytest
 import scipy.special
 
 from research import models
-from research.models.layers.attention import Attention
-from research.models.layers.windows import WindowAttention
 from research.models.rollout import attention_maps
-from research.models.shapes import outline
-from research.models.tnt import Words
+from tests.helpers import SMALL_MODELS, slow_but
+from tests.models.oracles import KEY, noise, random_variables
 
 pytestmark = pytest.mark.usefixtures("hasty")
-KEY = jax.random.key(0)
 SMALL = {
     "vit_micro": {"width": 12, "depth": 2},
     "tnt_micro": {"width": 12, "inner_width": 4, "depth": 2},
@@ -20,39 +19,8 @@ SMALL = {
 }
 
 
-def noise(*shape, seed=0):
-    return np.random.default_rng(seed).normal(size=shape).astype(np.float32)
-
-
-def random_variables(module, *inputs):
-    rng, shapes = np.random.default_rng(1), jax.eval_shape(module.init, KEY, *inputs)
-    return jax.tree.map(lambda leaf: 0.3 * rng.normal(size=leaf.shape).astype(np.float32), shapes)
-
-
-@pytest.mark.parametrize(
-    ("name", "parameters", "giga_flops"),
-    [
-        ("vit_tiny", 5_717_416, 1.3),
-        ("vit_small", 22_050_664, 4.6),
-        ("vit_base", 86_567_656, 17.6),
-        ("tnt_small", 23_768_584, 5.2),
-        ("tnt_base", 65_428_680, 14.1),
-        ("swin_tiny", 28_288_354, 4.5),
-        ("swin_small", 49_606_258, 8.7),
-        ("swin_base", 87_768_224, 15.4),
-        ("resnet18", 11_689_512, 1.81),
-        ("resnet34", 21_797_672, 3.66),
-        ("resnet50", 25_557_032, 4.09),
-    ],
-)
-def test_sizes_are_the_papers(name, parameters, giga_flops):
-    found = outline(models.create(name, num_classes=1000), (224, 224, 3))
-    assert (
-        found.parameters
-        == sum(leaf.size for leaf in jax.tree.leaves(found.variables["params"]))
-        == parameters
-    )
-    assert found.flops / 1e9 == pytest.approx(giga_flops, abs=0.06)
+def test_every_family_has_a_small_form_for_the_tests():
+    assert {name for name in models.MODELS if name.endswith("_micro")} == SMALL_MODELS.keys()
 
 
 @pytest.mark.parametrize("size", [(32, 32), (112, 112), (96, 160), (5, 9)])
@@ -66,9 +34,9 @@ def test_swins_window_of_seven_takes_any_size(size):
     assert np.isfinite(logits).all()
 
 
-@pytest.mark.parametrize("name", SMALL)
+@pytest.mark.parametrize("name", [name for name in SMALL_MODELS if name != "igpt_micro"])
 def test_every_pixel_of_an_odd_grey_image_reaches_the_logits(name):
-    model, images = models.create(name, 3, **SMALL[name]), noise(2, 17, 30, 1)
+    model, images = models.create(name, 3, **SMALL_MODELS[name]), noise(2, 17, 30, 1)
     variables = random_variables(model, images)
     reach = jax.jit(jax.grad(lambda x: model.apply(variables, x)[0, 0]))(images)
     assert np.all(reach[0] != 0)
@@ -97,17 +65,16 @@ def test_the_short_last_block_can_be_initialised_and_watched():
     assert [weights.shape[2:] for weights in jax.tree.leaves(kept)] == [(5, 5), (1, 5)]
 
 
-@pytest.mark.parametrize("name", ["vit_micro", pytest.param("swin_micro", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("name", slow_but(SMALL_MODELS, "vit_micro", without="resnet"))
 def test_remat_recomputes_and_changes_no_gradient(name):
     images, gradients = noise(4, 16, 16, 1), []
     for remat in (False, True):
         model = models.create(
-            name, 3, **SMALL[name], dropout=0.2, stochastic_depth=0.3, remat=remat
+            name, 3, **SMALL_MODELS[name], dropout=0.2, stochastic_depth=0.3, remat=remat
         )
         variables = random_variables(model, images)
-        gradient = jax.jit(
-            jax.grad(lambda v, m=model: m.apply(v, images, train=True, rngs=KEY).sum())
-        )
+        apply = functools.partial(model.apply, train=True, rngs=KEY, mutable="batch_stats")
+        gradient = jax.jit(jax.grad(lambda v, apply=apply: apply(v, images)[0].sum()))
         assert ("optimization_barrier" in gradient.lower(variables).as_text()) == remat
         gradients.append(gradient(variables))
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-4), *gradients)
@@ -129,36 +96,6 @@ def test_stochastic_depth_drops_whole_branches_and_only_in_training():
         for train in (False, True)
     ]
     assert outcomes == [1, 4]  # The first block is never dropped, and the second has two branches.
-
-
-def test_attention_follows_its_equation():
-    layer, x = Attention(heads=2), noise(1, 5, 6)
-    variables = random_variables(layer, x)
-    qkv, out = (variables["params"][name] for name in ("qkv", "out"))
-    q, k, v = (x[0] @ qkv["kernel"] + qkv["bias"]).reshape(5, 3, 2, 3).transpose(1, 2, 0, 3)
-    heads = [scipy.special.softmax(q[h] @ k[h].T / 3**0.5, axis=1) @ v[h] for h in range(2)]
-    expected = np.hstack(heads) @ out["kernel"] + out["bias"]
-    np.testing.assert_allclose(layer.apply(variables, x)[0], expected, atol=1e-5)
-
-
-@pytest.mark.parametrize(("side", "reached"), [(14, range(10, 14)), (8, range(3, 8))])
-def test_a_shifted_window_does_not_join_opposite_corners(side, reached):
-    layer, grid = WindowAttention(heads=2, window=7, shifted=True), noise(1, side, side, 4)
-    variables = random_variables(layer, grid)
-
-    def sources(y, x):
-        gradient = jax.grad(lambda grid: layer.apply(variables, grid)[0, y, x].sum())(grid)
-        return {*map(tuple, np.argwhere(np.abs(gradient[0]).sum(-1)).tolist())}
-
-    assert sources(-1, -1) == {(y, x) for y in reached for x in reached}
-    assert sources(0, 0) == {(y, x) for y in range(3) for x in range(3)}
-
-
-def test_tnts_words_see_only_their_own_patch():
-    layer, patches = Words(size=4, width=3), noise(1, 2, 2, 16, 16, 1)
-    variables = random_variables(layer, patches)
-    reach = jax.grad(lambda x: layer.apply(variables, x)[0, 1, 0].sum())(patches)
-    assert (np.abs(reach[0]).sum(axis=(2, 3, 4)) > 0).tolist() == [[False, False], [True, False]]
 
 
 def test_rollout_multiplies_the_blocks_in_their_order():

@@ -1,6 +1,5 @@
-"""The GPU's attention kernels. Without one, they are interpreted, lowered or stood in for."""
+"""cuDNN's attention. Without a GPU, XLA's form of it stands in."""
 
-import contextlib
 import functools
 
 import jax
@@ -9,21 +8,10 @@ import numpy as np
 import pytest
 
 from research.base import devices
-from research.models.layers import fused, short
+from research.models.layers import fused
 from research.models.layers.attention import Attention
 
 pytestmark = pytest.mark.usefixtures("hasty")
-# Sequences, tokens, heads, depth, and the bias's period.
-SHAPES = [
-    (4, 49, 2, 32, 2),
-    (2, 65, 2, 64, 0),
-    (8, 16, 2, 6, 0),
-    (6, 17, 1, 24, 2),
-    (16, 16, 2, 32, 8),
-    (32, 4, 2, 16, 0),
-    (1, 64, 1, 64, 1),
-    (1, 128, 1, 16, 0),
-]
 
 
 def noise(*shape, seed=0):
@@ -33,49 +21,6 @@ def noise(*shape, seed=0):
 def error(found, right):
     found, right = np.asarray(found, float), np.asarray(right, float)
     return np.linalg.norm(found - right) / np.linalg.norm(right)
-
-
-def by_the_equations(qkv, heads, bias):
-    q, k, v = jnp.moveaxis(qkv.astype("float32").reshape(*qkv.shape[:2], 3, heads, -1), 2, 0)
-    scores = jnp.einsum("sqhd,skhd->shqk", q, k, precision="highest") / q.shape[-1] ** 0.5
-    if bias is not None:
-        scores = scores + bias[np.arange(len(qkv)) % len(bias)]
-    mixed = jnp.einsum("shqk,skhd->sqhd", jax.nn.softmax(scores), v, precision="highest")
-    return mixed.reshape(*qkv.shape[:2], -1).astype(qkv.dtype)
-
-
-def with_gradients(kernel, sequences, tokens, heads, depth, period):
-    qkv, back = (noise(sequences, tokens, n * heads * depth, seed=n) for n in (3, 1))
-    bias = np.float32(noise(period, heads, tokens, tokens)) if period else None
-
-    def results(qkv, bias):
-        mixed, backward = jax.vjp(lambda qkv, bias: kernel(qkv, heads, bias), qkv, bias)
-        return jax.tree.leaves([mixed, backward(jnp.asarray(back))])
-
-    return jax.jit(results).trace(qkv, bias), (qkv, bias)
-
-
-@pytest.fixture
-def hopper():
-    if devices.gpu_generation() == 9:
-        return contextlib.nullcontext()
-    if jax.__version_info__ < (0, 12, 2):
-        pytest.skip("Only a later JAX can interpret these kernels.")
-    return short.gpu.force_gpu_interpret_mode(short.gpu.InterpretGPUParams(detect_races=True))
-
-
-@pytest.mark.parametrize("shape", SHAPES, ids=str)
-def test_the_short_kernels_follow_the_equations(shape, hopper):
-    with hopper:
-        traced = [with_gradients(kernel, *shape) for kernel in (short.attend, by_the_equations)]
-        found, right = (program.lower().compile()(*given) for program, given in traced)
-        assert max(map(error, found, right)) < 0.006
-
-
-@pytest.mark.skipif(jax.__version_info__ < (0, 11), reason="This JAX does not use them.")
-def test_the_short_kernels_lower_for_a_gpu():
-    program, _ = with_gradients(short.attend, *SHAPES[0])
-    assert program.lower(lowering_platforms=("cuda",)).as_text().count("@mosaic_gpu") == 2
 
 
 def test_cudnn_is_wired_as_plain_attention_is(monkeypatch):
@@ -92,27 +37,9 @@ def test_cudnn_is_wired_as_plain_attention_is(monkeypatch):
 
 
 def test_a_kernel_is_trusted_only_if_it_runs_and_agrees():
-    def forgets_the_bias_gradient(qkv, heads, bias):
-        return by_the_equations(qkv, heads, jax.lax.stop_gradient(bias[None]))
+    def has_no_gradient(qkv, heads):
+        return fused.plain(jax.lax.stop_gradient(qkv), heads)
 
-    assert fused.agrees(lambda qkv, n, bias: by_the_equations(qkv, n, bias[None]), 9, 8, True)
-    assert not fused.agrees(forgets_the_bias_gradient, 9, 8, True)
-    assert fused.agrees(fused.by_cudnn, 64, 8, False) == (devices.gpu_generation() >= 8)
-
-
-def test_pallas_is_kept_from_programs_that_xla_divides_among_devices(monkeypatch):
-    monkeypatch.setattr(devices, "gpu_generation", lambda: 9)
-    monkeypatch.setattr(devices, "is_alone", lambda: False)
-    monkeypatch.setattr(jax, "__version_info__", (0, 11, 2))
-    monkeypatch.setattr(fused, "is_sound", lambda *_: True)
-    qkv, chosen = noise(2, 65, 48), []
-
-    def choose(qkv):
-        chosen.append(fused.kernel_for(qkv, 2, None))
-        return qkv
-
-    split = jax.sharding.PartitionSpec(devices.AXIS)
-    each = jax.shard_map(choose, mesh=devices.make_mesh(), in_specs=split, out_specs=split)
-    for program in (choose, each):
-        jax.eval_shape(program, qkv)
-    assert chosen == [fused.by_cudnn, fused.by_pallas]
+    assert fused.agrees(functools.partial(fused.by_cudnn, implementation="xla"), 9, 8)
+    assert not fused.agrees(has_no_gradient, 9, 8)
+    assert fused.agrees(fused.by_cudnn, 64, 8) == (devices.gpu_generation() >= 8)

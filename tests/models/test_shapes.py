@@ -45,10 +45,9 @@ def test_a_model_larger_than_memory_is_not_allocated():
             (4,),
             r"layers_1 fails on .*\(2, 5\).*\(5,\) and \(7,\)",
         ),
-        (models.create("vit_micro", 3, heads=5), (28, 28, 1), "block0/mixer .* 96 .* 5 heads"),
+        (models.create("kvt_micro", 3, neighbors=18), (28, 28, 1), "block0/mixer .* 17 tokens"),
         (models.create("vit_base", 3), (8, 8, 1), r"\(2, 8, 8, 1\): a patch of 16 x 16"),
         (models.create("tnt_micro", 3), (8,), "needs images"),
-        (models.create("swin_micro", 3, depths=(2, 2, 2)), (28, 28, 1), "differ in length"),
         (nn.Sequential([nn.Dense(5), jnp.sum]), (4,), "a row for each example"),
     ],
 )

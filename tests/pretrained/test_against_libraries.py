@@ -1,5 +1,6 @@
 """From the image file to the outputs, we give what timm and transformers do."""
 
+import re
 import socket
 from pathlib import Path
 
@@ -68,7 +69,7 @@ def disturbed(model):
     torch.manual_seed(0)
     for key, tensor in model.state_dict(keep_vars=True).items():
         if tensor.is_floating_point() and "mask" not in key:
-            spread = 0.5 if "bias_table" in key or "gamma" in key else 0.04
+            spread = 0.5 if re.search("bias_table|gamma|layer_scale", key) else 0.04
             tensor.data += torch.randn_like(tensor) * spread
     return model
 
@@ -129,10 +130,16 @@ def saved_by_timm(name, **arguments):
         ("resnet18", "resnet18"),
         ("resnet34", "resnet34"),
         ("resnet50", "resnet50"),
+        ("hybrid_vit_base", "vit_base_r50_s16_224"),
+        *((f"crossvit_{size}", f"crossvit_{size}_240") for size in ("tiny", "small", "base")),
+        ("mixer_small", "mixer_s16_224"),
+        ("mixer_base", "mixer_b16_224"),
+        ("resmlp_12", "resmlp_12_224"),
+        ("poolformer_s12", "poolformer_s12"),
     ],
 )
 def test_named_models_are_timms(ours, name, photos):
-    inputs, outputs = by_timm(saved_by_timm(name), photos[:2])
+    inputs, outputs = by_timm(saved_by_timm(name, num_classes=1000), photos[:2])
     loaded = pretrained.load("saved")
     assert loaded.model == models.create(ours, num_classes=1000)
     check(loaded, photos[:2], inputs, outputs, 1e-4 * max(1, np.abs(outputs).max() / 10))
@@ -151,6 +158,9 @@ def test_named_models_are_timms(ours, name, photos):
         ("tnt_s_patch16_224", {"depth": 2, "img_size": (48, 96), "embed_dim": 96}),
         ("swin_large_patch4_window12_384", {"depths": (2, 2, 1, 1)}),
         ("swin_tiny_patch4_window7_224", {"img_size": (224, 448), "depths": (2, 2, 2, 2)}),
+        ("mixer_b32_224", {}),
+        ("resmlp_24_224", {}),
+        ("poolformer_s36", {}),
         ("resnet26", {}),
         ("resnet101", {"layers": (1, 2, 1, 1)}),
     ],

@@ -11,7 +11,7 @@ from safetensors.numpy import save_file
 
 from research import models, pretrained
 from research.base.errors import UserError
-from research.pretrained.resizing import resize_table
+from research.models.layers.resizing import resize_table
 from tests import checkpoints
 from tests.checkpoints import CLASSES, MEAN, STD, write_timm, write_transformers
 

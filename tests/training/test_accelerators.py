@@ -8,18 +8,15 @@ import pytest
 from jax._src.cudnn import fused_attention_stablehlo as cudnn
 
 from research.base import devices
-from research.models import MODELS
 from research.models.layers import fused
-from tests.helpers import run_python, write_blobs
+from tests.helpers import SMALL_MODELS, run_python, slow_but, write_blobs
 from tests.training.test_step import SGD, flat, on, set_up, states
 
 pytestmark = pytest.mark.usefixtures("hasty")
-SMALL = {
+SMALL = SMALL_MODELS | {
     "mlp": {"hidden": 2048},
     "vit_micro": {"depth": 2, "patch_size": 2, "stochastic_depth": 0.1},
     "tnt_micro": {"depth": 1, "width": 192},
-    "swin_micro": {"depths": (2, 1)},
-    "resnet_micro": {"depths": (1, 1)},
 }
 
 
@@ -27,12 +24,8 @@ def arguments_of(learner):
     return learner._numbers, next(learner._feed.supplies(learner._order, 0, 1))
 
 
-def test_every_family_is_lowered_below():
-    assert {name for name in MODELS if name.endswith("_micro")} <= SMALL.keys()
-
-
 @pytest.mark.parametrize("platform", ["tpu", "cuda"])
-@pytest.mark.parametrize("name", SMALL)
+@pytest.mark.parametrize("name", slow_but(SMALL, "vit_micro", "resnet_micro"))
 def test_a_step_lowers_by_the_accelerators_path(name, platform, monkeypatch):
     monkeypatch.setattr(devices, "on_cpu", lambda: False)
     monkeypatch.setattr(devices, "has_fast_bfloat16", lambda: True)
@@ -42,7 +35,7 @@ def test_a_step_lowers_by_the_accelerators_path(name, platform, monkeypatch):
     monkeypatch.setattr(cudnn, "check_compute_capability", lambda _: True)
     write_blobs(count=16, shape=(16, 16, 3))
     keys = {f"model__{key}": value for key, value in SMALL[name].items()}
-    setup = set_up(model__name=name, **keys)
+    setup = set_up(model__name=name, precision="auto" if name == "mlp" else "bfloat16", **keys)
     learner, check = setup.learner(), jax.export.DisabledSafetyCheck.custom_call
     calls = [check(f"__cudnn$fmhaSoftmax{end}") for end in ("", "Backward")]
     exported = jax.export.export(

@@ -134,10 +134,19 @@ def test_batchnorm_sees_the_whole_batch_across_devices():
     np.testing.assert_allclose(flat(two.params), flat(one.params), atol=1e-5)
 
 
-def test_a_resnet_trains_outside_loops_to_the_same_weights():
+class Convolutional(nn.Module):
+    num_classes: int
+
+    @nn.compact
+    def __call__(self, x, train):
+        x = nn.BatchNorm(not train, momentum=0.5)(nn.Conv(2, (3, 3))(x))
+        return nn.Dense(self.num_classes)(nn.relu(x).mean(axis=(1, 2)))
+
+
+def test_a_users_convolution_trains_outside_loops_to_the_same_weights():
     write_blobs(count=24, shape=(6, 6, 3))
-    keys = {"model__name": "resnet_micro", "model__width": 2, "model__depths": 1, "accumulation": 2}
-    setup = set_up(**keys, **SGD)
+    assert not set_up(model__name="resnet_micro").plan.splitting.unrolled
+    setup = set_up(model__module=Convolutional, accumulation=2, **SGD)
     assert setup.plan.splitting.unrolled
     (start, unrolled), looped = states(setup, 3), states(on(setup, 1, 2), 3)[1]
     assert (unrolled.step, unrolled.totals["count"]) == (3, 40)

@@ -20,6 +20,8 @@ LESSONS = (
     "pixel_distance",
     "robustness",
     "cost",
+    "architectures",
+    "collapse",
 )
 
 

@@ -1,13 +1,17 @@
 """Multi-head self-attention."""
 
+from typing import Literal
+
 import flax.linen as nn
 import jax.numpy as jnp
 from einops import rearrange
 from jaxtyping import Array, Float
 
-from research.base.errors import UserError
-from research.models.layers import attend, fused
-from research.models.layers.basic import Dense
+from research.models.layers import attend, fused, positions
+from research.models.layers.attend import Heads, Weights
+from research.models.layers.basic import Dense, Initializer, small_normal
+
+MASKED = -1e9  # Unlike minus infinity, it leaves a row with no key finite.
 
 
 class Attention(nn.Module):
@@ -15,6 +19,11 @@ class Attention(nn.Module):
 
     heads: int
     qkv_bias: bool = True
+    out_bias: bool = True
+    position: Literal["relative", "rotary"] | None = None
+    grid: positions.Size = (0, 0)  # Of the last tokens, for `position`.
+    qkv_init: Initializer = small_normal
+    out_init: Initializer = small_normal
 
     @nn.compact
     def __call__(
@@ -23,22 +32,29 @@ class Attention(nn.Module):
         bias: Float[Array, "*last_batch_axis heads tokens tokens"] | None = None,
         queries: int | None = None,
     ) -> Float[Array, "*batch queries width"]:
-        """With `queries`, only that many leading tokens get an output, and there is no bias."""
-        width = x.shape[-1]
-        if width % self.heads:
-            raise UserError(f"a width of {width} cannot be split into {self.heads} heads")
+        """With `queries`, only so many leading tokens get an output, by plain attention."""
+        tokens, width = x.shape[-2:]
         watched = self.is_mutable_collection("attention")
+        out = Dense(width, self.out_bias, self.out_init, name="out")
         if queries and not watched and not self.is_initializing():
-            return Dense(width, name="out")(self._for_leading(x, queries))
-        qkv = Dense(3 * width, self.qkv_bias, name="qkv")(x)
-        kernel = None if watched or queries else fused.kernel_for(qkv, self.heads, bias)
-        if kernel:
-            return Dense(width, name="out")(kernel(qkv, self.heads, bias))
+            return out(self._for_leading(x, queries))
+        qkv = Dense(3 * width, self.qkv_bias, self.qkv_init, name="qkv")(x)
+        if self.position == "relative":
+            leading = tokens - self.grid[0] * self.grid[1]
+            bias = positions.relative_bias(self, self.grid, self.heads, leading)
+        fusable = type(self) is Attention and self.position != "rotary" and not (watched or queries)
+        if fusable and bias is None and fused.suits(qkv, self.heads):
+            return out(fused.by_cudnn(qkv, self.heads))
         q, k, v = attend.split(qkv, self.heads)
-        weights = attend.weigh(q[..., :queries, :], k, bias)
-        if not self.is_initializing():
-            self.sow("attention", "weights", weights)
-        return Dense(width, name="out")(attend.mix(weights, v))
+        if self.position == "rotary":
+            q, k = positions.rotated(q, self.grid), positions.rotated(k, self.grid)
+        weights = self.weigh(q[..., :queries, :], k, bias)
+        return out(attend.mix(keep(self, weights), v))
+
+    @nn.nowrap
+    def weigh(self, q: Heads, k: Heads, bias: Array | None) -> Weights:
+        """What the variants in `maps.py` change."""
+        return attend.weigh(q, k, bias)
 
     @nn.nowrap
     def _for_leading(self, x: Array, queries: int) -> Array:
@@ -55,3 +71,9 @@ class Attention(nn.Module):
         found = jnp.einsum("...qhk,...kw->...qhw", weights.astype(x.dtype), x)
         mixed = jnp.einsum("...qhw,whd->...qhd", found, to_v) + v_bias
         return rearrange(mixed, "... h d -> ... (h d)")
+
+
+def keep(layer: nn.Module, weights: Weights) -> Weights:
+    if not layer.is_initializing():
+        layer.sow("attention", "weights", weights)
+    return weights

@@ -1,7 +1,10 @@
-"""Position tables and window biases for another resolution."""
+"""Bicubic resizing as PyTorch does it: of position tables, window biases and images."""
 
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
+
+from research.models.layers.basic import Grid
 
 Table = Float[np.ndarray, "rows columns width"]
 
@@ -19,6 +22,16 @@ def resize_table(name: str, table: Table, shape: tuple[int, ...], antialias: boo
             moved = np.tensordot(_weights(old, new, antialias), table, (1, axis))
             table = np.moveaxis(moved, 0, axis)
     return np.ascontiguousarray(table, np.float32)
+
+
+def resize_images(images: Grid, side: int) -> Grid:
+    """Without antialiasing, so each new pixel is made of four old ones along each axis."""
+    for axis in (axis for axis in (1, 2) if images.shape[axis] != side):
+        weights = _weights(images.shape[axis], side, antialias=False).astype(np.float32)
+        sources = np.argsort(weights == 0, axis=1)[:, :4]
+        shares = np.take_along_axis(weights, sources, axis=1).reshape(side, -1, *[1] * (3 - axis))
+        images = (jnp.take(images, sources, axis) * shares).sum(axis + 1)
+    return images
 
 
 def _weights(old: int, new: int, antialias: bool) -> Float[np.ndarray, "new old"]:
