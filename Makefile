@@ -22,11 +22,7 @@ test-slow: $(VENV)/with-dev $(VENV)/with-tensorflow $(VENV)/with-peers
 	$(BIN)/python -m pytest -m slow -rs
 
 bench: $(VENV)/with-peers
-	$(BIN)/python -m benchmarks.knn --cifar="$$CIFAR" --fashion="$$FASHION"
-	$(BIN)/python -m benchmarks.loading --cifar="$$CIFAR"
-	$(BIN)/python -m benchmarks.training --fashion="$$FASHION"
-	$(BIN)/python -m benchmarks.studies --fashion="$$FASHION"
-	$(BIN)/python -m benchmarks.pretrained --cifar="$$CIFAR"
+	$(BIN)/python -m benchmarks.record "$$ONLY"
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.version_info < (3, 11) and sys.exit("Python 3.11 or later is needed: make PYTHON=python3.12")'

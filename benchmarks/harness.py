@@ -5,6 +5,7 @@ import importlib.metadata
 import multiprocessing
 import os
 import platform
+import re
 import statistics
 import subprocess
 import sys
@@ -13,6 +14,8 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
+
+from numpy._core._multiarray_umath import __cpu_features__
 
 from research.base.parallel import core_count
 
@@ -89,9 +92,20 @@ def run_parts(parts: Sequence[Callable[[str], None]], wanted: Sequence[str], sou
 
 def print_header(packages: Sequence[str], columns: Sequence[str]) -> None:
     versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in packages)
-    print(f"{core_count()} cores, Python {platform.python_version()}, {versions}\n")
+    print(
+        f"{core_count()} cores of {_processor()}; Python {platform.python_version()}, {versions}.\n"
+    )
     print_row(*columns)
     print_row(*["---"] * len(columns))
+
+
+def _processor() -> str:
+    about = Path("/proc/cpuinfo").read_text() if sys.platform == "linux" else ""
+    name = re.search(r"model name\s*: (.*)", about)
+    features = [
+        own for own in ("AVX2", "AVX512F", "AVX512VNNI", "AVX512BF16") if __cpu_features__.get(own)
+    ]
+    return f"{name[1] if name else platform.machine()} ({', '.join(features)})"
 
 
 def print_row(*cells: str | float) -> None:

@@ -19,7 +19,7 @@ from benchmarks.harness import (
     timed,
     verdict,
 )
-from research.experiments.lessons import LESSONS
+from research.experiments.catalog import shipped_configs
 
 FASHION = flags.DEFINE_string("fashion", None, "Fashion-MNIST's IDX files.", required=True)
 PARTS = flags.DEFINE_list("parts", "sweep,memory,shipped", "What to run.")
@@ -118,11 +118,12 @@ def memory(_: str) -> None:
 
 
 def shipped(_: str) -> None:
-    print_header(["jax"], ["Study, on `sample`", "Seconds", "Target"])
-    for name in LESSONS:
+    print_header(["jax"], ["Study, on `sample`", "Seconds"])
+    studies = (path.stem for name, path in shipped_configs().items() if name.startswith("studies/"))
+    for name in (name for name in studies if name != "few_shot"):  # That one times a hub model.
         with tempfile.TemporaryDirectory() as folder:
             seconds, _ = run_main(folder, f"--config=studies/{name}")
-        print_row(f"`{name}`", seconds, "180 s" + ", missed" * (seconds > 180))
+        print_row(f"`{name}`", seconds)
 
 
 def main(_: list[str]) -> None:

@@ -4,7 +4,7 @@ from research.experiments.configs import TrainExperiment
 
 
 def get_config() -> TrainExperiment:
-    config = TrainExperiment(steps=844, batch_size=256, label_smoothing=0.1)
+    config = TrainExperiment(steps=1000, batch_size=256, label_smoothing=0.1)
     config.model.name = "vit_micro"
     config.optimizer.name = "muon"
     config.optimizer.learning_rate = 8e-3

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from typing import TYPE_CHECKING
 
 from absl import flags
 
@@ -11,10 +12,14 @@ from research.base.config import UnknownKeyError, override
 from research.base.errors import UserError
 from research.base.progress import printable, quietly, say
 from research.experiments import catalog
-from research.experiments.configs import AnyExperiment, TrainExperiment
+from research.experiments.configs import AnyExperiment, Search, TrainExperiment
 from research.experiments.study import SEED_KEYS, Study, members_of
 from research.runs.claim import Destination
 from research.runs.own_code import Sources
+
+if TYPE_CHECKING:
+    from research.reports.comparison import Comparison
+    from research.runs.folder import RunFolder
 
 
 def main(argv: list[str]) -> None:
@@ -40,6 +45,12 @@ def main(argv: list[str]) -> None:
                 "A study's runs are shared out, not its steps. Give each host --shard=I/N."
             )
         _run_study(config, sources, destination, argv)
+    elif isinstance(config, Search):
+        _refuse_extra(cli.parse_overrides(values, argv, config))
+        if values.shard or hosts.wanted(values.hosts):
+            raise UserError("A search runs in one process, without --shard or --hosts.")
+        config.check()
+        _run_search(config, destination, values)
     else:
         _refuse_extra(cli.parse_overrides(values, argv, config))
         if values.final or values.shard:
@@ -59,6 +70,15 @@ def _run_one(config: AnyExperiment, sources: Sources, destination: Destination, 
     done = jobs.dry_run(config) if dry else jobs.run(config, destination, sources)
     if hosts.leads():
         print(printable(done if isinstance(done, str) else summary(done)))
+
+
+def _run_search(config: Search, destination: Destination, values: flags.FlagValues) -> None:
+    from research.experiments import search
+
+    if values.dry_run:
+        print(printable(search.dry_run(config)))
+    else:
+        _conclude(*search.run(config, destination, values.final))
 
 
 def _run_study(
@@ -83,16 +103,21 @@ def _run_study(
         say("The seed changes nothing here, so each variant runs once. Try data.seed.")
 
     from research.experiments import sweep
-    from research.reports.tables import for_terminal
 
     request = sweep.Request(study, members, sources, values.final, shard)
     if values.dry_run:
         print(printable(sweep.dry_run(request)))
-        return
-    folder, comparison = sweep.run(request, destination)
+    else:
+        _conclude(*sweep.run(request, destination))
+
+
+def _conclude(folder: "RunFolder", comparison: "Comparison") -> None:
+    from research.reports.tables import for_terminal
+
     print(printable(f"{for_terminal(comparison)}Report: {folder.report_path}"))
     if not comparison.winner and not any(variant.pending for variant in comparison.variants):
-        raise UserError("Every variant has a run that diverged, so none is tested.")
+        which = "The chosen variant" if comparison.chosen else "Every variant"
+        raise UserError(f"{which} has a run that diverged, so none is tested.")
 
 
 def _define_flags() -> flags.FlagValues:

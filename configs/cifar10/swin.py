@@ -1,4 +1,7 @@
-"""A Swin Transformer for CIFAR-10, from scratch, on an accelerator."""
+"""A Swin Transformer for CIFAR-10, from scratch, on an accelerator.
+
+This recipe has not been run to its end.
+"""
 
 from research.experiments.catalog import shipped
 from research.experiments.configs import TrainExperiment

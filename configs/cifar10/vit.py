@@ -1,4 +1,7 @@
-"""A ViT for CIFAR-10, from scratch, on an accelerator."""
+"""A ViT for CIFAR-10, from scratch, on an accelerator.
+
+This recipe has not been run to its end.
+"""
 
 from research.experiments.configs import TrainExperiment
 from research.models.config import ModelConfig

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import ArrayLike, Int, PRNGKeyArray
 
-_INITIALISATION, _STEPS = range(2)
+_INITIALISATION, _STEPS, _WHOLE_BATCH = range(3)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,6 +39,11 @@ def _shuffle(order: Order, epoch: int) -> np.ndarray:
 
 def initial_key(seed: ArrayLike) -> PRNGKeyArray:
     return jax.random.fold_in(jax.random.key(seed), _INITIALISATION)
+
+
+def step_key(seed: ArrayLike, step: ArrayLike) -> PRNGKeyArray:
+    """For what a model draws once for a whole batch."""
+    return jax.random.fold_in(jax.random.fold_in(jax.random.key(seed), _WHOLE_BATCH), step)
 
 
 def example_keys(

@@ -41,8 +41,8 @@ def load_config(path: Path) -> tuple[AnyExperiment | Study, Sources]:
     config, sources = run_config_file(path)
     if not isinstance(config, AnyExperiment | Study):
         raise UserError(
-            f"{path} must define get_config(), which returns a KNNExperiment, a TrainExperiment "
-            "or a Study."
+            f"{path} must define get_config(), which returns a KNNExperiment, a TrainExperiment, "
+            "a Study or a Search."
         )
     return config, sources
 

@@ -1,7 +1,8 @@
 """The top-level configs, apart from the experiments so that `--help` and typos answer quickly."""
 
+import copy
 import dataclasses
-from typing import Literal
+from typing import ClassVar, Literal
 
 from research.base.config import Section, option, resolve_path
 from research.base.errors import UserError
@@ -71,6 +72,44 @@ class TrainExperiment(TrainConfig, Experiment):
                 f"Features are found once, without augment.{keys[0]}. Turn it off, or use "
                 "pretrained with freeze=true."
             )
+        super().check()
+
+
+@dataclasses.dataclass
+class SearchConfig(Section):
+    prefix: ClassVar[str] = "search."
+
+    parameters: float | None = option(None, "The most parameters that a subnet may have.", above=0)
+    flops: float | None = option(None, "The most multiply-adds for an image.", above=0)
+    population: int = option(24, "New subnets in each generation.", least=2, most=10_000)
+    generations: int = option(6, "After the first, random one.", least=0, most=10_000)
+    random_picks: int = option(4, "Random subnets to retrain beside the evolved one.", least=0)
+    ranked: int = option(7, "Further candidates to retrain, to test the ranking.", least=0)
+    retrain_epochs: int = option(3, "For each of those, from scratch.", least=1)
+    seeds: int = option(1, "How many times each is retrained.", least=1)
+
+    @property
+    def budgets(self) -> dict[str, float]:
+        return {name: most for name in ("parameters", "flops") if (most := getattr(self, name))}
+
+
+@dataclasses.dataclass
+class Search(TrainExperiment):
+    """Its training keys are the supernet's and, but for their length, the retrained subnets'."""
+
+    search: SearchConfig = dataclasses.field(default_factory=SearchConfig)
+
+    def of_supernet(self) -> TrainExperiment:
+        keys = {name: value for name, value in vars(self).items() if name != "search"}
+        return TrainExperiment(**copy.deepcopy(keys))
+
+    def check(self) -> None:
+        if self.model.name != "supernet" or self.own_code or self.pretrained or self.freeze:
+            raise UserError(
+                "A search trains model.name=supernet from scratch, with a built-in loss."
+            )
+        if not self.search.budgets:
+            raise UserError("A search needs a budget. Set search.flops or search.parameters.")
         super().check()
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from research.base.config import UnknownKeyError, as_dict, as_flag_text, override, settings
 from research.base.errors import UserError, check_choice
-from research.experiments.configs import AnyExperiment, KNNExperiment
+from research.experiments.configs import AnyExperiment, KNNExperiment, Search
 from research.experiments.lessons import LESSONS
 from research.reports.scores import SCORES, label_of
 
@@ -55,6 +55,7 @@ class Study:
     seeds: Sequence[int] | None = None
     metric: str | None = None  # What ranks the variants. By default accuracy, or RMSE.
     baseline: str | None = None  # What differences are taken from. By default the first.
+    chosen: str | None = None  # A label to test, in place of the best on validation.
     lesson: str | None = None  # Further measurements and figures, from `lessons/`.
     timed: bool = False  # Runs go one at a time, so that their seconds mean something.
 
@@ -171,6 +172,8 @@ def _check_still_distinct(study: Study, members: list[Member]) -> None:
 def _check(study: Study, overrides: Mapping[str, Any], axes: Mapping[str, Sequence[Any]]) -> None:
     if not isinstance(study.base, AnyExperiment):
         raise UserError("A study's base must be a KNNExperiment or a TrainExperiment.")
+    if any(isinstance(config, Search) for config in (study.base, *study.variants.values())):
+        raise UserError("A search cannot be swept. Repeat it with other keys, or set search.seeds.")
     if bool(study.random) != (study.draws > 0):
         raise UserError("A study needs both `random` and `draws`, or neither.")
     if both := ({*study.grid} & {*study.random}) | ({*axes} & {*overrides}):

@@ -3,7 +3,7 @@
 import collections
 import contextlib
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from research.base.config import as_dict
 from research.base.errors import UserError, check_choice
 from research.base.progress import quietly, say
 from research.experiments import lessons
-from research.experiments.configs import TrainExperiment
+from research.experiments.configs import AnyExperiment, TrainExperiment
 from research.experiments.crew import Crew, Task, seats_for
 from research.experiments.jobs import prepare
 from research.experiments.shared import Datasets, Shared
@@ -37,6 +37,8 @@ class Request:
     sources: Sources
     final: bool = False
     shard: tuple[int, int] = (0, 1)
+    # For a study that is part of a larger work: a module of `reports/lessons/`, and what it draws.
+    drawn: tuple[str, Mapping[str, Any]] | None = None
 
 
 def dry_run(request: Request) -> str:
@@ -46,20 +48,26 @@ def dry_run(request: Request) -> str:
     return "\n".join([*lines, f"{len(request.members):,} runs of {len(counts):,} variants."])
 
 
-def run(request: Request, destination: Destination) -> tuple[RunFolder, Comparison]:
+def join(base: AnyExperiment, destination: Destination) -> RunFolder:
+    base.resolve()
+    return destination.join(make_record("study", base, {"class_names": [], "fingerprint": {}}, ()))
+
+
+def run(
+    request: Request, destination: Destination, datasets: Datasets | None = None
+) -> tuple[RunFolder, Comparison]:
     destination.check()
-    study, datasets = request.study, Datasets()
+    study, datasets = request.study, datasets or Datasets()
     checked = _check(request, datasets)
-    study.base.resolve()
-    folder = destination.join(
-        make_record("study", study.base, {"class_names": [], "fingerprint": {}}, ())
-    )
+    folder = join(study.base, destination)
     paths = _paths(folder, request)
     tasks = {}
     for member, path, (record, stack) in zip(request.members, paths, checked, strict=True):
         check_usable(RunFolder(path), record, destination.any_code)
         tasks[path] = Task(member, RunFolder(path), stack)
     with turn_at(folder):
+        if request.drawn:
+            folder.write_exhibits(request.drawn[1])
         folder.write_members(_listing(folder, request, paths, destination))
         remote.push(folder.path)
 
@@ -75,7 +83,7 @@ def run(request: Request, destination: Destination) -> tuple[RunFolder, Comparis
             crew.work([tasks[run.folder.path] for run in winner.runs], test=True)
         if study.lesson:
             first = request.members[0].config
-            folder.write_exhibits(lessons.load(study.lesson).exhibits(datasets.get(first)))
+            folder.write_exhibits(lessons.exhibits(study.lesson, datasets.get(first)))
         comparison = read_study(folder, any_code=destination.any_code)
         publish(comparison, folder)
         remote.push(folder.path)
@@ -88,8 +96,9 @@ def _check(request: Request, datasets: Datasets) -> list[tuple[Record, Any]]:
     devices.prepare_for_models()
     # This starts JAX, so that the CPU stays one device: whole runs share its cores better.
     seat = seats_for(study, members)[0]
-    if study.baseline is not None:
-        check_choice("baseline", study.baseline, list(dict.fromkeys(m.label for m in members)))
+    for what, label in (("baseline", study.baseline), ("chosen", study.chosen)):
+        if label is not None:
+            check_choice(what, label, list(dict.fromkeys(member.label for member in members)))
     found = {}
     for number in sorted(range(len(members)), key=lambda n: Datasets.key(members[n].config)):
         member = members[number]
@@ -103,7 +112,9 @@ def _check(request: Request, datasets: Datasets) -> list[tuple[Record, Any]]:
             if study.lesson:
                 lessons.check(study.lesson, member.config, shared.data)
         found[number] = job.record, job.stack
-    check_comparable([record for record, _ in found.values()], study.metric)
+    check_comparable(records := [record for record, _ in found.values()], study.metric)
+    if study.lesson:
+        lessons.check_together(study.lesson, records)
     return [found[number] for number in range(len(members))]
 
 
@@ -170,7 +181,8 @@ def _listing(
         "name": destination.name,
         "metric": study.metric,
         "baseline": study.baseline,
-        "lesson": study.lesson,
+        "chosen": study.chosen,
+        "lesson": request.drawn[0] if request.drawn else study.lesson,
         # Asking once is enough, until there are new runs to choose among.
         "final": request.final or (earlier.get("final", False) and earlier["members"] == members),
         "members": members,

@@ -42,17 +42,23 @@ _SCORED_FROM_TRAINING, _FLOPS_TO_SCORE = 5000, 5e11
 
 class TrainJob:
     def __init__(
-        self, config: TrainExperiment, shared: Shared, sources: own_code.Sources, member: str | None
+        self,
+        config: TrainExperiment,
+        shared: Shared,
+        sources: own_code.Sources,
+        member: str | None,
+        alone: bool = False,
     ) -> None:
+        """A `member` of a study is one of many runs, unless it is `alone`."""
         train, self._validation = shared.hold_out()
-        self._config, self._alone = config, member is None
+        self._config, self._alone = config, alone or member is None
         self._sources = sources if config.own_code else {}
         # The first is validated and the final one is tested. They differ if there is a refit.
         self.first = self._final = Setup.of(config, shared, train)
         if config.optimizer.name == "lbfgs" and shared.data.validation is None:
             self._final = Setup.of(config, shared, shared.data.train)
         described = self._final.describe(self._validation) | (
-            {} if self._alone else {"member": member}
+            {} if member is None else {"member": member}
         )
         self.record = make_record(
             "train",
@@ -117,7 +123,7 @@ class TrainJob:
         # A convex model is its objective's optimum, so it has no earlier checkpoint to prefer.
         solved = config.optimizer.name == "lbfgs"
         loop = functools.partial(Loop, config=config, journal=journal, saves_ends=self._alone)
-        validate, rank = functools.partial(_score, first, self._validation), _rank(first)
+        validate, rank = functools.partial(_score, first, self._validation), rank_by(first)
         judging: dict[str, Any] = {"validate": validate, "rank": None if solved else rank}
         if generative := config.loss == "next_pixel":
             by_pixels = functools.partial(_pixel_scores, first, self._validation)
@@ -146,7 +152,8 @@ def _lowest_loss(scores: Metrics) -> float:
     return -scores["loss"]
 
 
-def _rank(setup: Setup) -> Callable[[Metrics], Any]:
+def rank_by(setup: Setup) -> Callable[[Metrics], Any]:
+    """The higher, the better."""
     if setup.config.best_by == "loss" or not setup.data.class_names:
         return _lowest_loss
     key = "accuracy" if setup.config.best_by == "auto" else setup.config.best_by

@@ -93,7 +93,12 @@ class Transformer(Backbone):
         **more: Any,
     ) -> Any:
         kind = nn.remat(kind, static_argnums=(2, 3)) if self.remat else kind
-        return kind(mixer, self.mlp_ratio, self.dropout, drop, name=name, **more)
+        usual: Any = {
+            "mlp_ratio": self.mlp_ratio,
+            "dropout": self.dropout,
+            "stochastic_depth": drop,
+        }
+        return kind(mixer, **usual | more, name=name)
 
 
 class Pyramid(Transformer):
@@ -116,7 +121,7 @@ def uneven_heads(width: int, heads: int) -> Iterator[str]:
         yield f"A width of {width} cannot be split into {heads} heads. Change either."
 
 
-def unequal_lengths(**lists: tuple[int, ...]) -> Iterator[str]:
+def unequal_lengths(**lists: tuple[float, ...]) -> Iterator[str]:
     if len(set(map(len, lists.values()))) > 1:
         given = " and ".join(f"model.{key}={as_flag_text(own)}" for key, own in lists.items())
-        yield f"{given} differ in length. Give each stage one of each."
+        yield f"{given} differ in length. Give as many of each."

@@ -21,6 +21,8 @@ from research.models import (
     regionvit,
     resnet,
     shuffle,
+    subnet,
+    supernet,
     swin,
     tnt,
     vit,
@@ -30,7 +32,7 @@ from research.models.backbone import Backbone
 
 _FAMILIES = (
     *(mlp, vit, tnt, swin, shuffle, regionvit, refiner, resnet),
-    *(vt, hybrid, crossvit, mixer, poolformer, igpt),
+    *(vt, hybrid, crossvit, mixer, poolformer, igpt, subnet, supernet),
 )
 MODELS: dict[str, Any] = {name: size for one in _FAMILIES for name, size in one.SIZES.items()}
 PRETRAINED = "pretrained"

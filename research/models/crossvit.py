@@ -19,23 +19,11 @@ from research.models.layers.attention import Attention
 from research.models.layers.basic import Dense, Grid, Tokens, gelu, small_normal
 from research.models.layers.block import Block, ramp
 from research.models.layers.norms import LayerNorm
-from research.models.layers.patches import ClassTokenAndPositions, check_images, embed_patches
-from research.models.layers.positions import Size, on_grid
+from research.models.layers.patches import PatchTokens, check_images
+from research.models.layers.positions import on_grid
 from research.models.layers.resizing import resize_images
 
 STREAMS, _EPSILON = ("narrow", "wide"), 1e-6
-
-
-class Embedding(nn.Module):
-    side: int | None
-    patch_size: int
-    width: int
-
-    @nn.compact
-    def __call__(self, images: Grid) -> tuple[Tokens, Size]:
-        images = resize_images(images, self.side) if self.side else images
-        grid = embed_patches(images, self.patch_size, self.width)
-        return ClassTokenAndPositions(name="tokens")(grid), (grid.shape[1], grid.shape[2])
 
 
 class Visit(Block):
@@ -77,10 +65,10 @@ class CrossViT(Transformer):
 
     @nn.compact
     def encode(self, images: Grid, train: bool = False, stages: bool = True) -> Features:
-        shapes: Any = zip(
-            STREAMS, self.sides or (None, None), self.patch_sizes, self.widths, strict=True
-        )
-        embedded = [Embedding(*own, name=name)(check_images(images)) for name, *own in shapes]
+        check_images(images)
+        views = [resize_images(images, side) for side in self.sides] if self.sides else [images] * 2
+        fronts = zip(STREAMS, self.patch_sizes, self.widths, views, strict=True)
+        embedded = [PatchTokens(size, width, name=name)(x) for name, size, width, x in fronts]
         streams, size, maps = [tokens for tokens, _ in embedded], embedded[1][1], []
         attention = functools.partial(Attention, self.heads)
         block = functools.partial(self.block, attention, epsilon=_EPSILON)

@@ -95,6 +95,7 @@ class Comparison:
     variants: list[Variant]
     metric: str
     baseline: Variant
+    chosen: Variant | None = None  # The winner, if that was settled beforehand.
     lesson: str | None = None
     remarks: list[str] = dataclasses.field(default_factory=list)
 
@@ -120,7 +121,7 @@ class Comparison:
     @property
     def winner(self) -> Variant | None:
         """None until every run has ended."""
-        best = self.ranked[0]
+        best = self.chosen or self.ranked[0]
         return best if self.is_whole(best) and not any(v.pending for v in self.variants) else None
 
     def is_whole(self, variant: Variant) -> bool:

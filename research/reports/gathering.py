@@ -1,6 +1,7 @@
 """From a study's folder, or any run folders, to a comparison."""
 
 import collections
+import dataclasses
 import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -37,14 +38,17 @@ def read_study(
         variant.runs.append(Run(place, member["seed"], member["data_seed"]))
     found = list(variants.values())
     remarks = _check_code(found, folder, any_code)
-    if winner := _compare("", found, study["metric"], None).winner:
-        winner.shows_test = True
+    chosen = variants.get(study["chosen"])
+    if winner := dataclasses.replace(
+        _compare("", found, study["metric"], None), chosen=chosen
+    ).winner:
+        winner.shows_test, role = True, "chosen variant" if chosen else "winner"
         if not study["final"] and len(found) > 1:
-            remarks.append(f"Only the winner, {winner.label}, is tested. --final tests them all.")
+            remarks.append(f"Only the {role}, {winner.label}, is tested. --final tests them all.")
     comparison = _compare(
         study["name"], found, metric or study["metric"], baseline or study["baseline"]
     )
-    comparison.lesson, comparison.remarks = study["lesson"], remarks
+    comparison.chosen, comparison.lesson, comparison.remarks = chosen, study["lesson"], remarks
     return comparison
 
 

@@ -11,7 +11,14 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, NullFormatter, NullLocator
+from matplotlib.ticker import (
+    EngFormatter,
+    FuncFormatter,
+    LogLocator,
+    MaxNLocator,
+    NullFormatter,
+    NullLocator,
+)
 
 from research.base.progress import printable
 from research.reports.figures import BLUE, GREEN, ORANGE, tidy
@@ -38,6 +45,7 @@ class Panel(NamedTuple):
     caption: str
     figure: Figure
     switcher: dict[str, Any] | None = None  # For `templates/switcher.html`, in the figure's place.
+    table: list[list[str]] | None = None  # Under the figure, with a header.
 
 
 @contextlib.contextmanager
@@ -108,14 +116,15 @@ def legend(figure: Figure, columns: int = 1) -> None:
     )
 
 
-def logarithmic(axes: Axes) -> None:
-    """An x axis of large counts, once all is drawn. It has labels even within one decade."""
-    axes.set_xscale("log")
-    low, high = axes.get_xlim()
-    marks = (1,) if high > 300 * low else (1, 2, 5) if high > 6 * low else (1, 1.5, 2, 3, 5, 7)
-    axes.xaxis.set_major_locator(LogLocator(subs=marks if high > 2 * low else "all"))
-    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    axes.xaxis.set_minor_formatter(NullFormatter())
+def logarithmic(axes: Axes, which: str = "x") -> None:
+    """An axis of large counts, once all is drawn. It has labels even within one decade."""
+    axes.set(**{f"{which}scale": "log"})
+    axis = getattr(axes, f"{which}axis")
+    low, high = axis.get_view_interval()
+    marks = (1,) if high > 100 * low else (1, 2, 5) if high > 6 * low else (1, 1.5, 2, 3, 5, 7)
+    axis.set_major_locator(LogLocator(subs=marks) if high > 3 * low else MaxNLocator(5))
+    axis.set_major_formatter(EngFormatter(sep=""))
+    axis.set_minor_locator(NullLocator())
 
 
 def ticks_at(axes: Axes, values: Sequence[float]) -> None:

@@ -8,19 +8,19 @@ from research.reports import paper, study_figures, tables
 from research.reports.comparison import Comparison, Run
 from research.reports.page import render
 from research.reports.pictures import data_uri
-from research.runs.folder import RunFolder
+from research.runs.folder import RunFolder, as_csv
 
 _FILES = {"csv": "table.csv", "markdown": "table.md", "latex": "table.tex"}
 _PIXELS_AN_INCH = 138  # On the page, so that a figure's type is the size of the text's.
 
 
 def publish(comparison: Comparison, folder: RunFolder) -> None:
-    for kind, name in _FILES.items():
-        folder.write_publication(name, tables.FORMATS[kind](comparison))
     folder.drop_figures()
     with paper.style():
         lesson = [_shown(panel, folder) for panel in _lesson_panels(comparison, folder)]
         usual = [_shown(panel, folder) for panel in study_figures.panels(comparison)]
+    for kind, name in _FILES.items():
+        folder.write_publication(name, tables.FORMATS[kind](comparison))
     record = folder.require_record()
     runs = [
         (v.label, run, _describe(run, v.shows_test, comparison, folder))
@@ -50,6 +50,8 @@ def _shown(panel: paper.Panel, folder: RunFolder) -> dict[str, object]:
     files = {kind: paper.save(panel.figure, kind) for kind in ("svg", "pdf")}
     for kind, content in files.items():
         folder.write_publication(f"figures/{panel.name}.{kind}", content)
+    if panel.table:
+        folder.write_publication(f"figures/{panel.name}.csv", as_csv(panel.table))
     width = round(panel.figure.get_figwidth() * _PIXELS_AN_INCH)
     return panel._asdict() | {"image": data_uri(files["svg"], "image/svg+xml"), "width": width}
 

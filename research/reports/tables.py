@@ -51,7 +51,7 @@ def tabulate(comparison: Comparison) -> Table:
                 "t-interval over the pairs."
             ]
     rows = [list(row) for row in zip(*columns.values(), strict=True)]
-    winner = 0 if comparison.winner else None
+    winner = ranked.index(comparison.winner) if comparison.winner else None
     return Table(list(columns), rows, range(1, 1 + len(keys)), winner, notes + comparison.notes())
 
 

@@ -231,8 +231,9 @@ class RunFolder:
             )
 
     def drop_figures(self) -> None:
-        for path in (*self.path.glob("figures/*.pdf"), *self.path.glob("figures/*.svg")):
-            path.unlink()
+        for path in self.path.glob("figures/*"):
+            if path.suffix in (".pdf", ".svg", ".csv"):
+                path.unlink()
 
     def read_exhibits(self) -> dict[str, np.ndarray]:
         with np.load(self.path / "exhibits.npz") as archive:

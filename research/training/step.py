@@ -16,7 +16,7 @@ from research.base.devices import by_example
 from research.data.augment.pipeline import augment
 from research.data.feeds import Supply
 from research.data.normalization import Normalization
-from research.data.order import example_keys, initial_key
+from research.data.order import example_keys, initial_key, step_key
 from research.models.backbone import Backbone
 from research.models.calling import Tree, dropout_by_example, lowered, mode
 from research.training import optimizer
@@ -47,6 +47,7 @@ class Batch(NamedTuple):
     targets: Float[Array, "batch targets"]
     counts: Bool[Array, " batch"]  # False for what fills up an epoch's last batch.
     keys: PRNGKeyArray
+    step_keys: PRNGKeyArray  # All the same, so that each part of a batch has it.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -167,7 +168,8 @@ class Step:
         inputs, targets = augment(
             self.config.augment, self.normalization, augment_keys, inputs, targets, self.cropped
         )
-        return Batch(inputs, targets, examples >= 0, model_keys)
+        step_keys = jnp.broadcast_to(step_key(numbers.seed, step), examples.shape)
+        return Batch(inputs, targets, examples >= 0, model_keys, step_keys)
 
     def measure(self, params: Tree, stats: Tree, batch: Batch) -> tuple[Totals, Tree]:
         inputs, training = batch.inputs, mode(self.model, not self.config.freeze)
@@ -179,10 +181,11 @@ class Step:
             dropout_by_example(batch.keys) if is_ours else contextlib.nullcontext(),
             jax.default_matmul_precision(None if self.plan.bfloat16 else "highest"),
         ):
-            variables, key = {"params": params, **stats}, batch.keys[0]
+            variables = {"params": params, **stats}
+            keys = {"params": batch.keys[0], "step": batch.step_keys[0]}
             how = {"method": self.objective.method, **training}
             outputs, stats = self.model.apply(
-                variables, inputs, **how, rngs=key, mutable=list(stats)
+                variables, inputs, **how, rngs=keys, mutable=list(stats)
             )
             measures = self.objective.measures(outputs.astype(jnp.float32), batch.targets)
         return masked_totals(measures, batch.counts), stats

@@ -179,3 +179,26 @@ def test_collapse_is_measured_by_cosines():
     assert maps[2] == pytest.approx(1 - np.mean([*map(distance.cosine, *columns)]), abs=1e-5)
     between = distance.pdist(features.stages[0][1].reshape(4, 6), "cosine")
     assert tokens[0] == pytest.approx(1 - between.mean(), abs=1e-5)
+
+
+@pytest.mark.slow
+def test_scaling(study):
+    axes = "--sweep=model.width=2,4,8", "--sweep=data.train_limit=50,100,200"
+    keys = "--config.seed=0", "--config.epochs=2", "--config.model.depth=1"
+    found = study("scaling", *axes, *keys, figures="law frontier")
+    run = next(Path("study/runs").glob("width-8-train_limit-100*/config.json"))
+    flops = json.loads(run.read_text())["model"]["flops"]
+    assert found["width=8, train_limit=100"]["compute"] == 3 * flops * 2 * 100
+
+
+@pytest.mark.parametrize(
+    ("axis", "message"),
+    [
+        ("data.train_limit=50,100", "this study has 1 by 2"),
+        ("data.train_limit=9000,9999", "Several"),
+    ],
+)
+def test_a_scaling_study_needs_a_grid(command, axis, message):
+    keys = "--config.seed=0", "--config.model.width=8"
+    status, output = command("--config=studies/scaling", f"--sweep={axis}", *keys, "--dry_run")
+    assert (status, message in output) == (1, True)

@@ -1,8 +1,8 @@
 """What the shipped studies measure besides their scores. `reports/lessons/` draws it.
 
-A lesson's module has `check(config, data)`, which refuses what it cannot measure;
-`measure(config, shared, folder)`, which gives JSON for one run; and `exhibits(shared)`, which gives
-arrays for the whole study.
+A lesson's module has `measure(config, shared, folder)`, which gives JSON for one run. It may also
+have `check(config, data)` and `check_together(records)`, which refuse what it cannot measure, and
+`exhibits(shared)`, which gives arrays for the whole study.
 """
 
 import importlib
@@ -22,6 +22,7 @@ LESSONS = (
     "cost",
     "architectures",
     "collapse",
+    "scaling",
 )
 
 
@@ -33,7 +34,17 @@ def check(lesson: str, config: Any, data: Any) -> None:
     module = load(lesson)
     if config.features and not getattr(module, "TAKES_FEATURES", False):
         raise UserError(f"The {lesson} study measures on pixels. Unset features.")
-    module.check(config, data)
+    if hasattr(module, "check"):
+        module.check(config, data)
+
+
+def check_together(lesson: str, records: Any) -> None:
+    if hasattr(module := load(lesson), "check_together"):
+        module.check_together(records)
+
+
+def exhibits(lesson: str, shared: Any) -> dict[str, Any]:
+    return module.exhibits(shared) if hasattr(module := load(lesson), "exhibits") else {}
 
 
 def is_measured(lesson: str | None, folder: RunFolder) -> bool:

@@ -24,7 +24,3 @@ def measure(config: TrainExperiment, shared: Shared, folder: RunFolder) -> dict[
         "training_rate": images / seconds if seconds else None,
         "prediction_rate": 1 / found["prediction_seconds"],
     }
-
-
-def exhibits(shared: Shared) -> dict[str, Any]:
-    return {}

@@ -33,10 +33,6 @@ def measure(config: TrainExperiment, shared: Shared, folder: RunFolder) -> dict[
     return {"maps": maps[1:], "tokens": tokens}
 
 
-def exhibits(shared: Shared) -> dict[str, Any]:
-    return {}
-
-
 def similarities(model: ViT, variables: Tree, images: Array) -> Float[Array, "batch 2 blocks"]:
     """Mean cosines. That of maps is between what one head takes from one key, as in DeepViT."""
     features, weights = watched(model, variables, images)

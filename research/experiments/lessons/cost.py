@@ -6,17 +6,12 @@ from collections.abc import Callable
 from typing import Any
 
 from research import knn
-from research.data.dataset import Dataset
 from research.experiments.configs import AnyExperiment, KNNExperiment
 from research.experiments.shared import Shared
 from research.inference.loading import load
 from research.runs.folder import RunFolder
 
 _PREDICTED = 500
-
-
-def check(config: AnyExperiment, data: Dataset) -> None:
-    """Any run has a cost."""
 
 
 def measure(config: AnyExperiment, shared: Shared, folder: RunFolder) -> dict[str, Any]:
@@ -31,10 +26,6 @@ def measure(config: AnyExperiment, shared: Shared, folder: RunFolder) -> dict[st
         training = folder.read_cost()["training_seconds"]
     prediction = _seconds(lambda: run.decide([inputs])) / len(inputs)
     return {"examples": len(train), "training_seconds": training, "prediction_seconds": prediction}
-
-
-def exhibits(shared: Shared) -> dict[str, Any]:
-    return {}
 
 
 def _seconds(work: Callable[[], Any]) -> float:

@@ -50,10 +50,6 @@ def measure(config: TrainExperiment, shared: Shared, folder: RunFolder) -> dict[
     }
 
 
-def exhibits(shared: Shared) -> dict[str, Any]:
-    return {}
-
-
 def symmetry(kernel: Float[Array, "inputs units"]) -> float:
     """The share of the weights' squares that all units have in common: 1 if they are identical."""
     weights = np.asarray(kernel, float)

@@ -38,7 +38,3 @@ def measure(config: TrainExperiment, shared: Shared, folder: RunFolder) -> dict[
         "estimates": np.round(estimates.astype(float), 5).tolist(),
         "labels": few.labels.tolist(),
     }
-
-
-def exhibits(shared: Shared) -> dict[str, Any]:
-    return {}

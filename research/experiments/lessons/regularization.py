@@ -31,7 +31,3 @@ def measure(config: TrainExperiment, shared: Shared, folder: RunFolder) -> dict[
         "counts": counts.tolist(),
         "edges": edges.tolist(),
     }
-
-
-def exhibits(shared: Shared) -> dict[str, Any]:
-    return {}

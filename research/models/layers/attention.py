@@ -22,6 +22,7 @@ class Attention(nn.Module):
     out_bias: bool = True
     position: Literal["relative", "rotary"] | None = None
     grid: positions.Size = (0, 0)  # Of the last tokens, for `position`.
+    inner: int | None = None  # The channels of all heads together. Unset, those of a token.
     qkv_init: Initializer = small_normal
     out_init: Initializer = small_normal
 
@@ -38,7 +39,7 @@ class Attention(nn.Module):
         out = Dense(width, self.out_bias, self.out_init, name="out")
         if queries and not watched and not self.is_initializing():
             return out(self._for_leading(x, queries))
-        qkv = Dense(3 * width, self.qkv_bias, self.qkv_init, name="qkv")(x)
+        qkv = Dense(3 * (self.inner or width), self.qkv_bias, self.qkv_init, name="qkv")(x)
         if self.position == "relative":
             leading = tokens - self.grid[0] * self.grid[1]
             bias = positions.relative_bias(self, self.grid, self.heads, leading)
@@ -61,7 +62,7 @@ class Attention(nn.Module):
         """A few queries go back through the keys' weights, so that no key or value is computed."""
         qkv: dict[str, Array] = self.get_variable("params", "qkv")
         to_q, to_k, to_v = rearrange(qkv["kernel"], "w (n h d) -> n w h d", n=3, h=self.heads)
-        biases = qkv.get("bias", jnp.zeros(3 * x.shape[-1])).astype(to_q.dtype)
+        biases = qkv.get("bias", jnp.zeros(qkv["kernel"].shape[1])).astype(to_q.dtype)
         # A key's bias adds the same to all of a query's scores.
         q_bias, _, v_bias = biases.reshape(3, self.heads, -1)
         x = x.astype(to_q.dtype)

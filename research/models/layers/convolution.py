@@ -46,7 +46,7 @@ class Conv(nn.Module):
 class Depthwise(nn.Module):
     """Each channel alone gives `multiplier` neighbouring channels."""
 
-    size: int
+    size: int | tuple[int, int]
     stride: int = 1
     multiplier: int = 1
     use_bias: bool = True
@@ -54,7 +54,7 @@ class Depthwise(nn.Module):
 
     @nn.compact
     def __call__(self, x: Grid) -> Grid:
-        shape = self.size, self.size, 1, x.shape[-1] * self.multiplier
+        shape = *np.broadcast_to(self.size, 2).tolist(), 1, x.shape[-1] * self.multiplier
         kernel = self.param("kernel", self.kernel_init, shape)
         y = _convolve(jnp.repeat(x, self.multiplier, axis=-1), kernel, self.stride, None, _by_sums)
         return biased(self, y) if self.use_bias else y
@@ -84,16 +84,16 @@ def _convolve(
     padding: int | str | None,
     combine: Callable[[list[Grid], Array], Grid],
 ) -> Grid:
-    size, steps = len(kernel), (stride, stride)
+    size, steps = kernel.shape[:2], (stride, stride)
     if isinstance(padding, str):
-        pads = jax.lax.padtype_to_pads(x.shape[1:3], (size, size), steps, padding)
+        pads = jax.lax.padtype_to_pads(x.shape[1:3], size, steps, padding)
     else:
-        pads = [(size // 2 if padding is None else padding,) * 2] * 2
+        pads = [(side // 2 if padding is None else padding,) * 2 for side in size]
 
     def by_copies(x: Grid, kernel: Array) -> Grid:
         x = jnp.pad(x, [(0, 0), *pads, (0, 0)])
-        ends: Any = np.subtract(x.shape, (0, size - 1, size - 1, 0))
-        corners = ((0, i, j, 0) for i, j in np.ndindex(size, size))
+        ends: Any = np.subtract(x.shape, (0, size[0] - 1, size[1] - 1, 0))
+        corners = ((0, i, j, 0) for i, j in np.ndindex(size))
         return combine([jax.lax.slice(x, at, ends + at, (1, *steps, 1)) for at in corners], kernel)
 
     by_xla = functools.partial(
@@ -104,7 +104,7 @@ def _convolve(
         feature_group_count=x.shape[-1] // kernel.shape[2],
     )
     is_quick = (
-        size > 1 and 1 < kernel.shape[2] < _CHANNELS_FOR_PRODUCTS and kernel.dtype == "float32"
+        size[0] > 1 and 1 < kernel.shape[2] < _CHANNELS_FOR_PRODUCTS and kernel.dtype == "float32"
     )
     on_cpu = jax.custom_jvp(lambda x, kernel: (by_xla if is_quick else by_copies)(x, kernel))
     on_cpu.defjvp(functools.partial(jax.jvp, by_copies))

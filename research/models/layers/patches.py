@@ -7,7 +7,7 @@ from jaxtyping import Array, Float
 
 from research.base.errors import UserError
 from research.models.layers.basic import Dense, Grid, Tokens, fan_in_uniform, small_normal
-from research.models.layers.positions import in_sequence
+from research.models.layers.positions import Size, in_sequence
 
 
 def check_images(images: Array) -> Grid:
@@ -60,3 +60,15 @@ class ClassTokenAndPositions(nn.Module):
             more = self.param("register_tokens", small_normal, (self.registers, width))
             first = jnp.concatenate([first, more])
         return in_sequence(jnp.broadcast_to(first, (len(grid), *first.shape)), grid)
+
+
+class PatchTokens(nn.Module):
+    """The front of a plain ViT, for a model that has several. It also gives the grid's size."""
+
+    patch_size: int
+    width: int
+
+    @nn.compact
+    def __call__(self, images: Grid) -> tuple[Tokens, Size]:
+        grid = embed_patches(images, self.patch_size, self.width)
+        return ClassTokenAndPositions(name="tokens")(grid), (grid.shape[1], grid.shape[2])
