@@ -17,6 +17,7 @@ from research.base.errors import UserError
 from research.models.calling import Tree, mode
 
 _BATCH = 2  # A batch of one would hide mistakes, since it broadcasts.
+UNCOUNTED = "uncounted"  # A named scope for work that only initialisation does.
 
 Shape = tuple[int, ...]
 
@@ -121,7 +122,9 @@ def _without_batch(result: Any) -> Shape | None:
 def _products(program: Jaxpr, call: int) -> Iterator[tuple[int, int]]:
     """For each product: the layer call that it is in, and its multiply-adds."""
     for equation in program.eqns:
-        scopes = re.findall(r"layer#(\d+)", str(equation.source_info.name_stack))
+        if UNCOUNTED in (stack := str(equation.source_info.name_stack)):
+            continue
+        scopes = re.findall(r"layer#(\d+)", stack)
         inner, settings = int(scopes[-1]) if scopes else call, equation.params
         if equation.primitive.name in ("dot_general", "conv_general_dilated"):
             left, right, out = (v.aval.shape for v in (*equation.invars, *equation.outvars))  # type: ignore[attr-defined]

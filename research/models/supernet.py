@@ -24,6 +24,7 @@ from research.models.calling import Tree
 from research.models.layers.basic import Grid, widened
 from research.models.layers.norms import LayerNorm
 from research.models.layers.patches import PatchTokens
+from research.models.shapes import UNCOUNTED
 from research.models.space import Genome, Space
 from research.models.subnet import Subnet
 
@@ -74,7 +75,14 @@ class Supernet(Backbone):
 
         def with_patches(size: int) -> Array:
             with nn.intercept_methods(functools.partial(_narrow_norms, counts["width"][0])):
-                return self._whole(size).apply({"params": _for_patches(masked, size)}, images)  # type: ignore[return-value]
+                given = (
+                    {"params": _for_patches(masked, size)},
+                    images,
+                    False,
+                    self.is_initializing(),
+                )
+                found: Any = self._whole(size).apply(*given, method="encode")
+            return found.pooled
 
         branches = [functools.partial(with_patches, size) for size in space.patch_sizes]
         # The shape table then counts the costliest.
@@ -84,13 +92,16 @@ class Supernet(Backbone):
 
     @nn.nowrap
     def _initialize(self, images: Grid) -> None:
+        def drawn(part: nn.Module) -> Tree:
+            with jax.named_scope(UNCOUNTED):
+                return part.init(self.make_rng("params"), images)["params"]
+
         for size in self.patch_sizes:
-            embedding = PatchTokens(size, max(self.widths), parent=None)
-            first = embedding.init(self.make_rng("params"), images)["params"]
-            self.put_variable("params", f"patch{size}", first)
-        shared = self._whole(max(self.patch_sizes)).init(self.make_rng("params"), images)["params"]
-        for name in sorted(shared.keys() - {"embedding"}):
-            self.put_variable("params", name, shared[name])
+            own = PatchTokens(size, max(self.widths), parent=None)
+            self.put_variable("params", f"patch{size}", drawn(own))
+        for name, shared in drawn(self._whole(max(self.patch_sizes))).items():
+            if name != "embedding":
+                self.put_variable("params", name, shared)
 
     @nn.nowrap
     def _whole(self, patch_size: int) -> Subnet:

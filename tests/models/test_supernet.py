@@ -40,6 +40,12 @@ def test_a_subnet_gives_the_supernets_logits_from_one_compiled_program(supernet)
     assert apply._cache_size() == 1
 
 
+def test_a_supernets_flops_are_those_of_its_largest_subnet():
+    model = models.create("supernet", 4, **SPACE | {"local_heads": 1})
+    cost = model.space().cost(model.space().largest(), (5, 6, 2), 4)
+    assert outline(model, (5, 6, 2)).flops == cost.flops
+
+
 def test_a_step_trains_one_subnets_slice_and_its_own_class_token(supernet):
     model, variables, _ = supernet
 

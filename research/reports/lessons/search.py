@@ -12,7 +12,7 @@ from research.reports.comparison import Comparison, Variant
 from research.reports.paper import COLOURS, COLUMN, MARKERS, PAGE, Panel
 
 _COSTS = {"parameters": "Parameters", "flops": "FLOPs an image"}
-_KINDS = {"evolved": "evolved", "random": "random picks", "candidate": "other candidates"}
+_KINDS = {"evolved": "evolved", "random": "random picks", "candidate": "others"}
 
 
 def panels(comparison: Comparison, exhibits: Mapping[str, np.ndarray]) -> Iterator[Panel]:
@@ -63,8 +63,8 @@ def _retrained(comparison: Comparison, inherited: dict[Variant, float]) -> Panel
     own, *others = (sign * np.mean(comparison.plotted(variant)) for variant in shown)
     caption = (
         "Each is trained from scratch with one recipe; a dot is a seed. A random pick is within "
-        "the budget, and costs at least nine tenths of what the evolved subnet does. "
-        f"The evolved subnet beats {sum(own > other for other in others)} of {len(others)}."
+        "the budget, and costs at least nine tenths as much as the evolved subnet. "
+        f"On validation it beats {sum(own > other for other in others)} of {len(others)}."
     )
     return Panel("retrained", "Evolved against random", caption, figure, table=table)
 
