@@ -12,7 +12,6 @@ from research.models import MODELS
 
 FASHION = flags.DEFINE_string("fashion", None, "Fashion-MNIST's IDX files.", required=True)
 ONLY = flags.DEFINE_string("only", "", "Run the models whose names match this pattern.")
-_KEYS = "--config.steps=844", "--config.batch_size=128"  # Two epochs.
 _ACCURACY, _SECONDS = 0.85, 240
 
 
@@ -24,7 +23,11 @@ def main(_: list[str]) -> None:
     ):
         with tempfile.TemporaryDirectory() as folder:
             given = f"--config.model.name={name}", f"--config.data.source={FASHION.value}"
-            seconds, _ = run_main(folder, "--config=vit", *given, *_KEYS)
+            length = (
+                f"--config.epochs={4 if name == 'igpt_micro' else 2}",
+                "--config.batch_size=128",
+            )
+            seconds, _ = run_main(folder, "--config=vit", *given, *length)
             record, result = (
                 json.loads(Path(folder, f"run/{file}.json").read_text())
                 for file in ("config", "result")

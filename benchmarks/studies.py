@@ -126,8 +126,36 @@ def shipped(_: str) -> None:
         print_row(f"`{name}`", seconds)
 
 
+def search(source: str) -> None:
+    _outcome(["--config=search", f"--config.data.source={source}"], "retrained", "fidelity")
+
+
+def scaling(source: str) -> None:
+    sizes = _axis("data.train_limit", (1000, 3000, 9000, 27000))
+    _outcome(
+        ["--config=studies/scaling", f"--config.data.source={source}", sizes], "law", "frontier"
+    )
+
+
+def _outcome(arguments: list[str], *tables: str) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        seconds, _ = run_main(folder, *arguments)
+        print_outcome(seconds, [f"{folder}/run/figures/{name}.csv" for name in tables])
+
+
+def print_outcome(seconds: float, files: list[str]) -> None:
+    print_header(["jax"], ["Seconds for the whole command"])
+    print_row(seconds)
+    for name in files:
+        with open(name, encoding="utf-8") as file:
+            header, *rows = csv.reader(file)
+        print()
+        for row in (header, ["---"] * len(header), *rows):
+            print_row(*(cell.removeprefix("'") for cell in row))
+
+
 def main(_: list[str]) -> None:
-    run_parts((sweep, memory, shipped), PARTS.value, FASHION.value)
+    run_parts((sweep, memory, shipped, search, scaling), PARTS.value, FASHION.value)
 
 
 if __name__ == "__main__":

@@ -87,6 +87,7 @@ class SearchConfig(Section):
     ranked: int = option(7, "Further candidates to retrain, to test the ranking.", least=0)
     retrain_epochs: int = option(3, "For each of those, from scratch.", least=1)
     seeds: int = option(1, "How many times each is retrained.", least=1)
+    reuse: str | None = option(None, "The folder of an earlier search, whose supernet to take.")
 
     @property
     def budgets(self) -> dict[str, float]:
@@ -98,6 +99,10 @@ class Search(TrainExperiment):
     """Its training keys are the supernet's and, but for their length, the retrained subnets'."""
 
     search: SearchConfig = dataclasses.field(default_factory=SearchConfig)
+
+    def resolve(self) -> None:
+        super().resolve()
+        self.search.reuse = resolve_path(self.search.reuse)
 
     def of_supernet(self) -> TrainExperiment:
         keys = {name: value for name, value in vars(self).items() if name != "search"}

@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ _MUTATED = 0.2  # The chance for each gene.
 _PARENTS = 0.2  # Their share of a population.
 _TRIES = 50  # For each subnet that is wanted, before a space counts as used up.
 _SWEEPS = 5  # Changes to each gene between two random subnets.
-_NEAR = 0.9  # A random pick costs at least this share of what the evolved subnet does.
+_NEAR = 0.9  # A random pick should take this share of what the evolved subnet does.
 
 
 class Candidate(NamedTuple):
@@ -46,7 +46,7 @@ class Budgeted:
         return str(self.space.keys(genome))
 
     def cheapest(self) -> Genome:
-        genome = min(self.space.slimmest(), key=self.share)
+        genome = min(self.space.corners(), key=self.share)
         if self.share(genome) > 1:
             cost, budgets = self.cost(genome), self.config.budgets
             asked = " and ".join(f"search.{name}={most:,.0f}" for name, most in budgets.items())
@@ -74,11 +74,13 @@ class Budgeted:
             yield np.where(rng.random(len(sizes)) < _MUTATED, rng.integers(sizes), first)
             yield np.where(rng.random(len(sizes)) < 0.5, second, third)
 
-    def new(self, genomes: Iterator[Genome], count: int, known: Any = (), least: float = 0) -> Any:
-        """Up to `count` distinct subnets by name, that take from `least` to all of the budget."""
+    def new(
+        self, genomes: Iterator[Genome], count: int, known: Container[str]
+    ) -> dict[str, Genome]:
+        """Up to `count` distinct subnets by name, that are within the budget."""
         found: dict[str, Genome] = {}
         for genome in itertools.islice(genomes, _TRIES * count):
-            if least <= self.share(genome) <= 1 and (name := self.name(genome)) not in known:
+            if self.share(genome) <= 1 and (name := self.name(genome)) not in known:
                 found[name] = genome
             if len(found) == count:
                 break
@@ -106,11 +108,8 @@ def evolve(
 
 
 def random_picks(within: Budgeted, evolved: Genome, seed: int) -> list[Genome]:
-    """Most subnets use far less than the budget, and would be too easy to beat."""
-    genomes, least = (
-        within.at_random(np.random.default_rng([seed, 1])),
-        _NEAR * within.share(evolved),
-    )
-    return [
-        *within.new(genomes, within.config.random_picks, {within.name(evolved)}, least).values()
-    ]
+    """Cheap subnets would be too easy to beat. If too few are near, the costliest will do."""
+    count, enough = within.config.random_picks, _NEAR * within.share(evolved)
+    walk = itertools.islice(within.at_random(np.random.default_rng([seed, 1])), _TRIES * count)
+    drawn = within.new(walk, _TRIES * count, {within.name(evolved)}).values()
+    return sorted(drawn, key=lambda genome: -min(within.share(genome), enough))[:count]

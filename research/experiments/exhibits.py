@@ -1,7 +1,9 @@
 """What the report of a training run draws, saved so that it needs no data or model."""
 
+import functools
 from typing import Any
 
+import jax
 import numpy as np
 
 from research.experiments.setup import Setup
@@ -52,8 +54,10 @@ def exhibits(
         pixels = params["tokens"]["positions"][..., 0].size
         count = 1 + int(_FLOPS_TO_COMPLETE / (setup.outline.flops * DRAWS * pixels / 2))
         shown["completed"] = rows[:count]
-        drawn = network.map(completions, variables, [test.take(rows[:count]).load()])
-        pictures = thumbnails(map(setup.normalization.undo, drawn))
+        scaling, complete = setup.normalization, jax.jit(functools.partial(completions, model))
+        inputs = scaling.finish(scaling.stage(test.take(rows[:count]).load()))
+        drawn = np.asarray(complete(variables, inputs))  # The network would pad them to a batch.
+        pictures = thumbnails(map(scaling.undo, drawn))
         saved["completions"] = pictures.reshape(*drawn.shape[:2], *pictures.shape[1:])
     for name, rows in shown.items():
         saved[name], saved[f"{name}_names"] = rows, test.names[rows].astype(str)

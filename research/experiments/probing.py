@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array
 
 from research.base.devices import fetch
-from research.base.progress import progress
+from research.base.progress import progress, remark
 from research.data.dataset import Split
 from research.data.normalization import Normalization
 from research.data.stores import MemoryStore
@@ -16,10 +16,11 @@ from research.experiments.setup import Setup
 from research.models.calling import Tree
 from research.training.config import OptimizerConfig, TrainConfig
 from research.training.convex import Convex
+from research.training.learner import CONVERGED
 from research.training.metrics import Metrics
 
 _MOST_VALUES = 2**29  # Of features. Past these, evenly spaced examples stand for the split.
-_SOLVER = TrainConfig(steps=500, optimizer=OptimizerConfig("lbfgs", l2=1.0, tolerance=1e-4))
+_SOLVER = TrainConfig(steps=2000, optimizer=OptimizerConfig("lbfgs", l2=1.0, tolerance=1e-4))
 _AS_THEY_ARE = Normalization((0.0,), (1.0,), eight_bit=False)
 
 
@@ -34,9 +35,14 @@ def with_best_probe(
     heads, scores = [], []
     with progress("Probing layers", layers) as advance:
         for layer in range(layers):
-            heads.append(head := _fitted(setup, train, known[:, layer]))
+            head, converged = _fitted(setup, train, known[:, layer])
+            heads.append(head)
+            if not converged:
+                remark(f"The probe after {layer} blocks stopped short of its optimum.")
             outputs = unseen[:, layer] @ head["kernel"] + head["bias"]
-            scores.append(setup.objective.score(outputs, validation.labels))
+            scores.append(
+                setup.objective.score(outputs, validation.labels) | {"converged": converged}
+            )
             advance(1)
     best = max(range(layers), key=lambda layer: rank(scores[layer]))
     chosen = {"layer": np.eye(layers, dtype=np.float32)[best]}
@@ -49,7 +55,7 @@ def _means(model: Any, variables: Tree, inputs: Array) -> Array:
     return model.apply(variables, inputs, method="layer_means")
 
 
-def _fitted(setup: Setup, train: Split, features: np.ndarray) -> dict[str, np.ndarray]:
+def _fitted(setup: Setup, train: Split, features: np.ndarray) -> tuple[Tree, bool]:
     """It is penalised on standardised features, and returned for them as they are."""
     mean, std = features.mean(axis=0, dtype=float), features.std(axis=0, dtype=float)
     std = np.where(std > 1e-6, std, 1)
@@ -61,4 +67,5 @@ def _fitted(setup: Setup, train: Split, features: np.ndarray) -> dict[str, np.nd
     solved = solver.advance(solver.place(fetch(solver.start())), solver.steps)
     head = fetch(solver.variables(solved))["params"]["head"]
     kernel = head["kernel"] / std[:, None]
-    return {"kernel": np.float32(kernel), "bias": np.float32(head["bias"] - mean @ kernel)}  # type: ignore[dict-item]
+    folded = {"kernel": np.float32(kernel), "bias": np.float32(head["bias"] - mean @ kernel)}
+    return folded, int(solved.status) == CONVERGED

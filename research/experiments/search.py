@@ -47,18 +47,22 @@ def get_config() -> TrainExperiment:
 
 def dry_run(config: Search) -> str:
     job, within = _prepare(config, Datasets())
-    ends = (within.cost(genome) for genome in (within.cheapest(), within.space.largest()))
-    sizes = (f"{cost.parameters:,} parameters and {cost.flops:,} FLOPs" for cost in ends)
-    return f"{job.describe()}\nIts subnets have from {' to '.join(sizes)}."
+    costs = np.transpose([within.cost(genome) for genome in within.space.corners()])
+    parameters, flops = (f"{own.min():,} to {own.max():,}" for own in costs)
+    return f"{job.describe()}\nIts subnets have {parameters} parameters, and {flops} FLOPs."
 
 
 def run(config: Search, destination: Destination, final: bool) -> tuple[RunFolder, Comparison]:
     destination.check()
     job, within = _prepare(config, datasets := Datasets())
     base, setup = job.first.config, job.first
-    folder = sweep.join(base, destination)
+    if earlier := config.search.reuse:
+        RunFolder(remote.local(earlier) / "supernet").require_predictor()
+    folder = sweep.join(config, destination)
+    remote.push(folder.path)
     destination = dataclasses.replace(destination, workdir=str(folder.path), fresh=False)
-    place = dataclasses.replace(destination, workdir=str(folder.path / "supernet"))
+    home = remote.local(earlier) if earlier else folder.path
+    place = dataclasses.replace(destination, workdir=str(home / "supernet"))
     with place.claim(job.record) as supernet:
         if not supernet.finished:
             supernet.write_result(drive([job.fit(supernet)])[0])
@@ -77,7 +81,7 @@ def run(config: Search, destination: Destination, final: bool) -> tuple[RunFolde
     folder.write_publication("candidates.csv", _table(within, candidates))
     exhibits = _exhibits(within, scorer.metric, candidates, chosen)
     request = sweep.Request(study, members_of(study, {}, {}), {}, final, drawn=("search", exhibits))
-    return sweep.run(request, destination, datasets)
+    return sweep.run(request, destination, datasets, folder)
 
 
 def _prepare(config: Search, datasets: Datasets) -> tuple[TrainJob, Budgeted]:

@@ -54,12 +54,16 @@ def join(base: AnyExperiment, destination: Destination) -> RunFolder:
 
 
 def run(
-    request: Request, destination: Destination, datasets: Datasets | None = None
+    request: Request,
+    destination: Destination,
+    datasets: Datasets | None = None,
+    folder: RunFolder | None = None,
 ) -> tuple[RunFolder, Comparison]:
+    """A larger work gives the data that it has loaded, and the folder that it has joined."""
     destination.check()
     study, datasets = request.study, datasets or Datasets()
     checked = _check(request, datasets)
-    folder = join(study.base, destination)
+    folder = folder or join(study.base, destination)
     paths = _paths(folder, request)
     tasks = {}
     for member, path, (record, stack) in zip(request.members, paths, checked, strict=True):

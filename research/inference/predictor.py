@@ -17,6 +17,7 @@ class Predictor(abc.ABC):
 
     view: View
     class_names: list[str]  # Empty for regression.
+    batch = 1  # Images are padded to a multiple of this.
 
     def predict(self, images: Any) -> np.ndarray:
         """Each image's class name, or its number under regression."""

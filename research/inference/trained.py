@@ -30,6 +30,7 @@ class NetworkPredictor(Predictor):
         self.model, self.variables, self._own_loss = loaded.model, loaded.variables, own_loss
         batch = batch or evaluation_batch(outline(loaded.model, loaded.view.shape))
         self._network = Network(loaded.model, loaded.normalization, batch)
+        self.batch = self._network.batch
 
     def __repr__(self) -> str:
         return f"research.load(pretrained={self._loaded.name!r})"

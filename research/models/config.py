@@ -47,9 +47,7 @@ class Tuning:
         0.0, "The chance that the last block's branch is dropped.", least=0, below=1
     )
     remat: bool = option(False, "Save memory by computing each block again for its gradient.")
-    window: int | None = option(
-        None, "For Swin and Shuffle: another window than the checkpoint's.", least=1
-    )
+    window: int | None = option(None, "For Swin: another window than the checkpoint's.", least=1)
 
 
 _NAMES = MODELS | {PRETRAINED: functools.partial(Tuning)}

@@ -135,7 +135,7 @@ def _sigmoid_gelu(x: Array) -> Array:
 
 SIZES = {
     "igpt_micro": functools.partial(
-        IGPT, colours=16, patch_size=2, width=48, depth=3, heads=1, mlp_ratio=2.0
+        IGPT, colours=16, patch_size=3, width=64, depth=3, heads=4, mlp_ratio=2.0
     ),
     "igpt_small": functools.partial(IGPT),
     "igpt_medium": functools.partial(IGPT, width=1024, depth=36),

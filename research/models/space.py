@@ -34,12 +34,16 @@ class Space(NamedTuple):
         return np.array([len(choices) for choices in lists], np.int32)
 
     def largest(self) -> Genome:
-        return np.concatenate([[0], self.gene_sizes()[1:] - 1]).astype(np.int32)
+        """With the most tokens, channels and blocks, and the most heads that attend."""
+        return self.corners()[len(self.patch_sizes) * len(self.local_heads)].astype(np.int32)
 
-    def slimmest(self) -> list[Genome]:
-        """By any cost, the cheapest subnet is one of these."""
-        pairs = np.ndindex(len(self.patch_sizes), len(self.local_heads))
-        return [np.array([size, 0, 0, *[0, local, 0] * self.depths[-1]]) for size, local in pairs]
+    def corners(self) -> list[Genome]:
+        """By either cost, the cheapest subnet and the costliest are among these."""
+        found = []
+        for top, size, local in np.ndindex(2, len(self.patch_sizes), len(self.local_heads)):
+            found.append(genome := top * (self.gene_sizes() - 1))
+            genome[0], self._blocks(genome)[:, 1] = size, local
+        return found
 
     def keys(self, genome: Genome) -> dict[str, Any]:
         """The `model.*` keys of its `Subnet`."""

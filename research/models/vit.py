@@ -114,13 +114,15 @@ class ViT(Transformer):
 
     @nn.nowrap
     def _read_out(self, x: Tokens, leading: int, train: bool) -> Float[Array, "batch features"]:
-        norm: Callable[[Array], Array] = jnp.asarray
-        if self.norm_place == "pre" and self.shortcut != "rezero":
-            norm = make_norm(self.norm, self.epsilon, train, "norm")
+        def named(name: str) -> Callable[[Array], Array]:
+            unnormed = self.shortcut == "rezero"
+            return jnp.asarray if unnormed else make_norm(self.norm, self.epsilon, train, name)
+
+        norm = named("norm") if self.norm_place == "pre" else jnp.asarray
         if self.readout == "mean":
             return norm(x[:, leading:].mean(axis=1))
         if self.readout == "attention":
-            pool = AttentionPooling(self.heads, self.mlp_ratio, self.epsilon, name="pool")
+            pool = AttentionPooling(self.heads, self.mlp_ratio, named, name="pool")
             return pool(norm(x[:, leading:]))
         if self.readout == "token_and_mean":
             x = norm(x)
@@ -139,8 +141,9 @@ class ViT(Transformer):
             yield f"{position} needs a width that is a multiple of 4, not {self.width}."
         if self.position == "rotary" and depth % 4:
             yield f"{position} needs a multiple of 4 channels a head, not {depth}."
-        if self.position == "convolutional" and self.depth == 1 and self.readout in _TOKENS_READ:
-            yield f"{position} follows the first block, so the class token needs a second."
+        among_patches = self.position in ("convolutional", "relative")
+        if among_patches and self.depth == 1 and self.readout in _TOKENS_READ:
+            yield f"{position} acts on patches alone, so the class token needs a second block."
         if self.shortcut == "rezero" and (self.norm, self.norm_place) != ("layernorm", "pre"):
             yield f"{shortcut} has no norms. Leave model.norm and model.norm_place unset."
         if self.shortcut == "augmented" and self.norm_place == "post":
@@ -156,6 +159,8 @@ class ViT(Transformer):
         if self.mixer in _WITHOUT_SCORES:
             keys += ["qkv_bias"] + ["heads"] * (self.readout != "attention")
         idle = dict.fromkeys(keys, f"under model.mixer={self.mixer}")
+        if self.shortcut == "rezero":
+            idle["epsilon"] = "under model.shortcut=rezero"
         if "token" in self.readout:
             idle["unread_token"] = f"under model.readout={self.readout}"
         return idle

@@ -27,7 +27,7 @@ def export(loaded: Pretrained, file: str | os.PathLike[str]) -> None:
     if loaded.architecture.module is not None:
         raise UserError(f"{loaded.name} has its own module, which weights alone cannot hold.")
     tensors = {
-        k: np.ascontiguousarray(v) for k, v in flatten_dict(loaded.variables, sep="/").items()
+        k: np.asarray(v, order="C") for k, v in flatten_dict(loaded.variables, sep="/").items()
     }
     about = {
         "format_version": FORMAT_VERSION,

@@ -162,12 +162,18 @@ def check_comparable(records: list[dict[str, Any]], metric: str | None) -> None:
     if metric == "loss" and len(losses := sorted(set(map(loss, records)))) > 1:
         raise UserError(f"The losses {listing(losses)} cannot be compared. Choose another metric.")
     if metric == "pixel_loss" and len({_alphabet(record) for record in records}) > 1:
-        raise UserError("Pixel losses differ in their palettes or pixels. Choose another metric.")
+        raise UserError(
+            "These pixel losses have different palettes or training data. Choose another metric."
+        )
 
 
 def _alphabet(record: dict[str, Any]) -> str:
-    model, shape = record.get("model", {}).get("architecture", {}), record["preprocessing"]["shape"]
-    return str((model.get("colours"), model.get("patch_size"), list(shape)))
+    """A palette is fitted to the normalised training split."""
+    model = record.get("model", {}).get("architecture", {})
+    sizes = model.get("colours"), model.get("patch_size")
+    return json.dumps(
+        [sizes, record["preprocessing"], record["fingerprint"], record["config"]["data"]["seed"]]
+    )
 
 
 def _usual_metric(records: list[dict[str, Any]]) -> str:

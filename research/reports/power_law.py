@@ -33,12 +33,12 @@ class Law(NamedTuple):
 class Fit(NamedTuple):
     law: Law
     resampled: list[Law]  # Their spread is the law's uncertainty.
-    residuals: Column  # Of the logarithms, widened for what the fit absorbs.
+    scatter: Float[np.ndarray, "resamples points"]  # Of the logarithms, in each resample.
 
     def at(self, size: float, examples: float) -> np.ndarray:
         """What a new point might be: the law's uncertainty, and a point's scatter about it."""
         laws = np.array([law(np.array(size), np.array(examples)) for law in self.resampled])
-        return np.outer(laws, np.exp(self.residuals)).ravel()
+        return (laws[:, None] * np.exp(self.scatter)).ravel()
 
 
 def fit(size: Column, examples: Column, errors: Column) -> Fit:
@@ -54,11 +54,14 @@ def fit(size: Column, examples: Column, errors: Column) -> Fit:
         (_refined(start, points, errors / top) for start in starts), key=lambda found: found[1]
     )[0]
     fitted = law(*points)
-    residuals = np.log(errors / top / fitted) * np.sqrt(len(errors) / (len(errors) - len(law)))
-    copies = np.random.default_rng(0).choice(residuals, (_RESAMPLES, len(errors)))
+    rng, freedom = np.random.default_rng(0), len(errors) - len(law)
+    residuals = np.log(errors / top / fitted) * np.sqrt(len(errors) / freedom)
+    # Few points say little of their own noise, so its level is drawn too, as in Student's t.
+    levels = np.sqrt(freedom / rng.chisquare(freedom, (_RESAMPLES, 1)))
+    copies = levels * rng.choice(residuals, (_RESAMPLES, len(errors)))
     laws = [law, *(_refined(law, points, fitted * np.exp(noise))[0] for noise in copies)]
     law, *others = (Law(*np.multiply(one, (top, top, 1, top, 1))).in_units(*least) for one in laws)
-    return Fit(law, others, residuals)
+    return Fit(law, others, copies)
 
 
 def _refined(start: Law, points: tuple[Column, Column], errors: Column) -> tuple[Law, float]:

@@ -196,6 +196,7 @@ def test_scaling(study):
     [
         ("data.train_limit=50,100", "this study has 1 by 2"),
         ("data.train_limit=9000,9999", "Several"),
+        ("model.position=learned,none", "differ in model.position"),
     ],
 )
 def test_a_scaling_study_needs_a_grid(command, axis, message):

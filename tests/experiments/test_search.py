@@ -91,6 +91,21 @@ def test_a_hopeless_search_is_refused_before_training(command, changes, more, me
     assert (status, message in output, Path("s").exists()) == (1, True, False)
 
 
+@pytest.mark.slow
+def test_another_budget_reuses_the_supernet_of_a_regression_in_a_bucket(command):
+    arrays = write_blobs(shape=(6, 6, 3))
+    np.savez("blobs.npz", **arrays | {k: arrays[k] + 0.5 for k in ("y_train", "y_test")})
+    first = [*flags(search__random_picks=0, search__ranked=0), "--workdir=memory://search/first"]
+    assert command(*first)[0] == 0
+    status, output = command(*flags(search__flops=4000, search__reuse="memory://search/first"))
+    assert (status, "Training in" in output, "RMSE" in output) == (0, False, True)
+    assert max(int(row["flops"]) for row in read_csv("s/candidates.csv")) <= 4000
+    assert (
+        "was 6, now 7"
+        in command(*flags(steps=7, search__reuse="memory://search/first"), "--fresh")[1]
+    )
+
+
 def test_a_search_resumes_and_its_winner_is_an_ordinary_config(command, monkeypatch):
     write_blobs(shape=(6, 6, 3))
     write = RunFolder.write_measurements
@@ -125,6 +140,7 @@ def test_a_search_resumes_and_its_winner_is_an_ordinary_config(command, monkeypa
     assert command("s", module=report)[0] == 0
     assert Path("s/report.html").read_bytes() == page
 
+    assert "search.flops was 7000" in command(*flags(search__flops=6000))[1]
     Path("s").rename("moved")
     status, output = command(
         "--config=moved/winner.py", "--workdir=tuned", "--config.optimizer.learning_rate=0"

@@ -14,6 +14,7 @@ from research.models.layers.attention import Attention
 from research.models.layers.block import Block
 from research.models.layers.convolution import Conv, Depthwise
 from research.models.layers.ends import AttentionPooling
+from research.models.layers.norms import LayerNorm
 from research.models.layers.windows import WindowAttention
 from tests.models import oracles as o
 from tests.models.oracles import close, noise, random_variables, run, sources
@@ -107,7 +108,7 @@ def test_convolutional_positions_spare_the_class_token():
 
 
 def test_attention_pooling():
-    p, found = run(AttentionPooling(2, 2.0, 1e-5), X)
+    p, found = run(AttentionPooling(2, 2.0, lambda name: LayerNorm(name=name)), X)
     k, v = (o.by_head(part, 2) for part in np.split(o.dense(p["kv"], X), 2, axis=-1))
     x = o.dense(p["out"], o.joined(o.softmax(o.scores(p["query_token"], k)) @ v))[:, 0]
     close(found, x + o.mlp(p["mlp"], o.layer_norm(p["mlp_norm"], x)))

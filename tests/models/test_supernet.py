@@ -22,7 +22,7 @@ def supernet():
 
 def genomes(space):
     drawn = np.random.default_rng(0).integers(space.gene_sizes(), size=(4, len(space.gene_sizes())))
-    return [space.largest(), space.slimmest()[-1], *drawn]
+    return [space.largest(), space.corners()[5], *drawn]
 
 
 def test_a_subnet_gives_the_supernets_logits_from_one_compiled_program(supernet):

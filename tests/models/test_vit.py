@@ -4,9 +4,13 @@ import jax
 import numpy as np
 import pytest
 
-from research import models
+from research import models, pretrained
+from research.data.normalization import Normalization
+from research.data.view import View
 from research.experiments.catalog import shipped
+from research.models.config import ModelConfig
 from research.models.shapes import outline
+from research.pretrained.model import Head, Pretrained
 from tests.models import oracles as o
 from tests.models.oracles import KEY, close, noise, random_variables, run
 
@@ -81,6 +85,7 @@ def test_a_convolutional_stem_gives_the_patches_grid(size, widths):
         ("position=sincos width=30", "multiple of 4"),
         ("position=rotary heads=16", "4 channels a head, not 6"),
         ("position=convolutional depth=1", "needs a second"),
+        ("position=relative depth=1", "needs a second"),
         ("readout=two_tokens", "needs a register"),
         ("heads=5", "cannot be split into 5 heads"),
         ("name=shuffle_micro depths=1", "differ in length"),
@@ -98,3 +103,14 @@ def test_senseless_keys_are_refused_before_the_data_is_read(flags, message, comm
 def test_a_key_without_effect_makes_no_further_runs(command):
     axes = "--sweep=model.mixer=pooling,knn", "--sweep=model.neighbors=2,4"
     assert "3 runs of 3 variants" in command("--config=vit", *axes, "--dry_run")[1]
+
+
+def test_a_rezero_vit_survives_export():
+    keys = {"width": 6, "depth": 1, "shortcut": "rezero"}
+    model, images = ModelConfig("vit_micro", **keys), noise(2, 7, 7, 1)
+    variables, scaling = random_variables(model.build(0), images), Normalization((0,), (1,), True)
+    pretrained.export(
+        Pretrained("own", model, variables, View((7, 7, 1)), scaling, Head()), "a.safetensors"
+    )
+    loaded = pretrained.load("a.safetensors")
+    close(loaded.model.apply(loaded.variables, images), model.build(0).apply(variables, images))

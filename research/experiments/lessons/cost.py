@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from research import knn
 from research.experiments.configs import AnyExperiment, KNNExperiment
 from research.experiments.shared import Shared
@@ -17,6 +19,7 @@ _PREDICTED = 500
 def measure(config: AnyExperiment, shared: Shared, folder: RunFolder) -> dict[str, Any]:
     (train, validation), run = shared.hold_out(), load(folder.path)
     inputs = validation.spread(_PREDICTED).load()
+    inputs = np.resize(inputs, (len(inputs) + -len(inputs) % run.batch, *inputs.shape[1:]))
     if isinstance(config, KNNExperiment):  # Its training is taking a copy of the rows.
         batches, metric = train.batches, run.result["chosen"]["metric"]
         training = _seconds(

@@ -28,6 +28,20 @@ def check_together(records: Sequence[Record]) -> None:
             f"Several variants have {same[0][0]:,} parameters and {same[0][1]:,} examples. Vary "
             "only the model's size and data.train_limit, and keep that within the data."
         )
+    models = [record["model"]["architecture"] | {"name": ""} for record in records]
+    for key in {key: None for model in models for key in model}:
+        if (
+            len(
+                {
+                    own if isinstance(own := model.get(key, ""), str | bool) else 0
+                    for model in models
+                }
+            )
+            > 1
+        ):
+            raise UserError(
+                f"The models differ in model.{key}, and one law is for sizes of one design."
+            )
     sizes, counts = (len(set(axis)) for axis in zip(*variants, strict=True))
     if min(sizes, counts) < _LEAST_OF_EACH or len(variants) < _LEAST_OF_EACH**2:
         raise UserError(

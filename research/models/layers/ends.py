@@ -1,16 +1,17 @@
 """Other ends for a ViT than patches and a class token."""
 
 import functools
+from collections.abc import Callable
 
 import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from research.models.layers import attend
-from research.models.layers.basic import Dense, Grid, Tokens, small_normal
+from research.models.layers.basic import Dense, Grid, Tokens, small_normal, widened
 from research.models.layers.block import FeedForward
 from research.models.layers.convolution import ConvStack
-from research.models.layers.norms import LayerNorm, batch_norm
+from research.models.layers.norms import batch_norm
 from research.models.layers.patches import check_images, embed_patches
 
 
@@ -39,7 +40,7 @@ class AttentionPooling(nn.Module):
 
     heads: int
     mlp_ratio: float
-    epsilon: float
+    norm: Callable[[str], Callable[[Array], Array]]  # From its name.
 
     @nn.compact
     def __call__(self, x: Tokens) -> Float[Array, "batch width"]:
@@ -48,5 +49,5 @@ class AttentionPooling(nn.Module):
         query = self.param("query_token", small_normal, (self.heads, 1, width // self.heads))
         query = jnp.broadcast_to(query.astype(keys.dtype), (len(x), *query.shape))
         pooled = Dense(width, name="out")(attend.mix(attend.weigh(query, keys), values))[:, 0]
-        normed = LayerNorm(self.epsilon, name="mlp_norm")(pooled)
-        return pooled.astype(normed.dtype) + FeedForward(self.mlp_ratio, name="mlp")(normed, False)
+        normed = self.norm("mlp_norm")(pooled)
+        return widened(pooled) + FeedForward(self.mlp_ratio, name="mlp")(normed, False)

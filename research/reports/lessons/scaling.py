@@ -35,7 +35,8 @@ def panels(comparison: Comparison, exhibits: Mapping[str, np.ndarray]) -> Iterat
         error = score.unit - mean if score.higher_is_better else mean
         rows.append([*(own[key] for key in _TITLES), error])
     points = _Points(*np.array(sorted(rows, key=lambda row: row[2::-1]), float).T)
-    if len(rows) < len(Law._fields) + 2 or points.error.min() <= 0:
+    values = min(len(set(axis[:-1])) for axis in points[:2])
+    if len(rows) < len(Law._fields) + 3 or values < 3 or points.error.min() <= 0:
         comparison.remarks.append(
             "No law is fitted: too many runs diverged, or some have no error."
         )
@@ -87,8 +88,9 @@ def _law(points: _Points, fit: Fit, title: str) -> Panel:
     ]
     caption = (
         "The law is E + A / parameters^α + B / examples^β, fitted to the means over seeds of all "
-        "but the ringed, largest run. Bands and intervals come from resampling the residuals, so "
-        "they take the law's form for granted."
+        f"but the largest run that finished, which is ringed: {size:,.0f} parameters on "
+        f"{examples:,.0f} examples. Bands and intervals come from resampling the residuals, so "
+        "they take the law's form, and these validation examples, for granted."
     )
     return Panel("law", "The scaling law", caption, figure, table=table)
 

@@ -21,7 +21,8 @@ def panels(comparison: Comparison, exhibits: Mapping[str, np.ndarray]) -> Iterat
     by_label = dict(zip(exhibits["retrained"].tolist(), scores.tolist(), strict=True))
     inherited = {v: by_label[v.label] for v in comparison.variants if comparison.is_whole(v)}
     yield _candidates(comparison, exhibits)
-    yield _retrained(comparison, inherited)
+    if any(variant.label.startswith("random") for variant in inherited):
+        yield _retrained(comparison, inherited)
     yield _ranking(comparison, inherited)
 
 
@@ -63,8 +64,8 @@ def _retrained(comparison: Comparison, inherited: dict[Variant, float]) -> Panel
     own, *others = (sign * np.mean(comparison.plotted(variant)) for variant in shown)
     caption = (
         "Each is trained from scratch with one recipe; a dot is a seed. A random pick is within "
-        "the budget, and costs at least nine tenths as much as the evolved subnet. "
-        f"On validation it beats {sum(own > other for other in others)} of {len(others)}."
+        "the budget and, where such could be drawn, takes nine tenths as much of it as the evolved "
+        f"subnet. On validation that beats {sum(own > other for other in others)} of {len(others)}."
     )
     return Panel("retrained", "Evolved against random", caption, figure, table=table)
 
@@ -89,8 +90,9 @@ def _ranking(comparison: Comparison, inherited: dict[Variant, float]) -> Panel:
         found = scipy.stats.kendalltau(values, [*retrained.values()]) if varies else None
         table.append([title, *([f"{found[0]:.2f}", f"{found[1]:.2g}"] if found else ["–"] * 2)])
     caption = (
-        f"Validation scores of {len(inherited)} subnets. τ is 1 if an order is that of the "
-        "retrained scores, and 0 if it says nothing of them. The supernet has to beat size alone."
+        f"Validation scores of {len(inherited)} subnets, spread from the best to the worst, "
+        "which are easier to rank than the best alone. τ is 1 if an order is that of the retrained "
+        "scores, and 0 if it says nothing of them. The supernet has to beat size alone."
     )
     return Panel("fidelity", "How well the supernet ranks", caption, figure, table=table)
 
