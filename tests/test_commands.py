@@ -117,3 +117,12 @@ def test_a_wheel_runs_outside_the_checkout(tmp_path):
     done = run_module("research.main", "--config=knn", *QUICK, PYTHONPATH=str(tmp_path / "site"))
     assert done.returncode == 0, done.stderr
     assert len(list(Path("runs").glob("*/report.html"))) == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("keys", [["--config=knn"], ["--config=vit", "--config.steps=3"]])
+def test_a_second_run_of_a_config_compiles_nothing(keys):
+    watched = {"JAX_COMPILATION_CACHE_DIR": "", "JAX_EXPLAIN_CACHE_MISSES": "1"}
+    runs = [run_module("research.main", *keys, *QUICK, "--fresh", **watched) for _ in range(2)]
+    assert [done.returncode for done in runs] == [0, 0]
+    assert ["COMPILATION CACHE MISS" in done.stderr for done in runs] == [True, False]

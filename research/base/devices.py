@@ -141,10 +141,10 @@ def compiler_options() -> dict[str, Any]:
 def prepare_for_models() -> None:
     """It has its full effect only before JAX's first computation."""
     reuse_freed_memory()
-    _cache_compilations()
+    cache_compilations()
 
 
-def _cache_compilations() -> None:
+def cache_compilations() -> None:
     """Keeps compiled programs between commands, unless the user has a cache of their own."""
     if jax.config.values["jax_compilation_cache_dir"]:
         return
@@ -155,4 +155,4 @@ def _cache_compilations() -> None:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from research.base.devices import cache_compilations
 from research.base.errors import UserError
 from research.base.progress import progress
 from research.data.dataset import Dataset, Split
@@ -43,6 +44,7 @@ class KNNJob:
                 "k-NN needs classes, but these labels are numbers with fractions. "
                 "Set data.target=class if they do name classes."
             )
+        cache_compilations()
         check_k(max(config.k), len(data.train), "training examples")
         # A study ranks its members, so even a lone setting is validated there.
         chooses = in_study or config.candidates > 1 or config.validation != "auto"

@@ -121,7 +121,7 @@ def logarithmic(axes: Axes, which: str = "x") -> None:
     axes.set(**{f"{which}scale": "log"})
     axis = getattr(axes, f"{which}axis")
     low, high = axis.get_view_interval()
-    marks = (1,) if high > 100 * low else (1, 2, 5) if high > 6 * low else (1, 1.5, 2, 3, 5, 7)
+    marks = (1,) if high > 100 * low else (1, 2, 5) if high > 12 * low else (1, 1.5, 2, 3, 5, 7)
     axis.set_major_locator(LogLocator(subs=marks) if high > 3 * low else MaxNLocator(5))
     axis.set_major_formatter(EngFormatter(sep=""))
     axis.set_minor_locator(NullLocator())

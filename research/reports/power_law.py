@@ -85,15 +85,14 @@ def frontier(law: Law, size: Column, examples: Column, compute: Column) -> Front
 
     Compute is taken to be a power of the size times a power of the examples.
     """
-
-    def terms(*columns: Column) -> np.ndarray:
-        return np.column_stack([np.ones(len(columns[0])), *map(np.log, columns)])
-
-    axes = (np.geomspace(own.min(), own.max(), 200) for own in (size, examples))
-    sizes, counts = (grid.ravel() for grid in np.meshgrid(*axes))
-    costs = np.exp(
-        terms(sizes, counts) @ np.linalg.lstsq(terms(size, examples), np.log(compute))[0]
-    )
-    errors, budgets = law(sizes, counts), np.geomspace(costs.min() * 1.001, costs.max(), 40)
-    best = [np.where(costs <= budget, errors, np.inf).argmin() for budget in budgets]
-    return Frontier(budgets, sizes[best], counts[best], errors[best])
+    terms = np.column_stack([np.ones(len(size)), np.log(size), np.log(examples)])
+    scale, by_size, by_data = np.linalg.lstsq(terms, np.log(compute))[0]
+    sizes, by_data = np.geomspace(size.min(), size.max(), 400), max(by_data, 1e-9)
+    least, most = np.log([examples.min(), examples.max()])
+    spent = scale + by_size * np.log(sizes)
+    budgets = np.linspace(spent.min() + by_data * least + 1e-6, spent.max() + by_data * most, 40)
+    affordable = (budgets[:, None] - spent) / by_data
+    counts = np.exp(affordable.clip(least, most))
+    errors = np.where(affordable >= least, law(sizes, counts), np.inf)
+    best = np.arange(len(budgets)), errors.argmin(axis=1)
+    return Frontier(np.exp(budgets), sizes[best[1]], counts[best], errors[best])

@@ -145,7 +145,7 @@ class NextPixel:
         return np.zeros(len(labels), np.float32)
 
     def targets(self, encoded: Array) -> Targets:
-        return jnp.zeros((len(encoded), 0))
+        return encoded[:, None]
 
     def measures(self, outputs: Outputs, targets: Targets) -> dict[str, Array]:
         return {"loss": -outputs.mean(axis=1)}

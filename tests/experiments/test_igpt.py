@@ -39,7 +39,7 @@ def write_stripes(path, seed=0):
 
 def test_next_pixel_training_then_probes_and_completions():
     write_stripes("stripes.npz")
-    run = trained("stripes.npz", **KEYS | {"model__colours": 2})
+    run = trained("stripes.npz", **KEYS | {"model__colours": 2, "accumulation": 2})
     result, data = run.result, load("stripes.npz")
     entropy = 4 * np.log(2) / 20  # Of the tosses, over all pixels.
     assert entropy - 0.005 < result["test"]["pixel_loss"] < entropy + 0.03

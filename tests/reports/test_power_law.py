@@ -39,7 +39,7 @@ def test_the_frontier_is_that_of_the_closed_form():
     size = (0.45 * 9 / 0.35 / 4) ** (1 / 0.8) * (best.compute / 6) ** (0.35 / 0.8)
     inside = (size > 1.2e3) & (best.compute / 6 / size < 0.8e6)
     assert inside.sum() > 10
-    np.testing.assert_allclose(best.size[inside], size[inside], rtol=0.1)
+    np.testing.assert_allclose(best.size[inside], size[inside], rtol=0.03)
     assert (6 * best.size * best.examples <= best.compute * 1.000001).all()
 
 

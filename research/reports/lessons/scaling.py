@@ -62,7 +62,7 @@ def _law(points: _Points, fit: Fit, title: str) -> Panel:
         axes.plot(x[-1], points.error[-1], "ko", ms=8, fillstyle="none")
         axes.legend(
             title=_TITLES[by],
-            ncols=3,
+            ncols=4,
             loc="lower center",
             bbox_to_anchor=(0.5, 1),
             columnspacing=1,
@@ -74,10 +74,12 @@ def _law(points: _Points, fit: Fit, title: str) -> Panel:
 
     size, examples, _, measured = (column[-1] for column in points)
     predicted = float(fit.law(size, examples))
+    misses = (fit.law(points.size, points.examples) / points.error - 1)[:-1]
     terms = zip(_TERMS, fit.law, np.transpose(fit.resampled), strict=True)
     table = [
         ["", "Value", f"{CONFIDENCE:.0%} interval"],
         *([name, f"{value:.3g}", _interval(draws)] for name, value, draws in terms),
+        ["The typical miss on the fitted runs", f"{np.sqrt(np.mean(misses**2)):.1%}", ""],
         ["The largest run, predicted", f"{predicted:.4g}", _interval(fit.at(size, examples))],
         ["The largest run, measured", f"{measured:.4g}", ""],
         [
