@@ -63,7 +63,7 @@ def run_line(words, command):
         assert status == 0, f"{words}: {output}"
 
 
-@pytest.mark.parametrize("name", slow_but([n for n in PAGES if blocks(PAGES[n])], "README.md"))
+@pytest.mark.parametrize("name", slow_but([n for n in PAGES if blocks(PAGES[n])], "audit.md"))
 def test_a_pages_examples_run(name, user, command):
     code = "".join(text for _, text in blocks(PAGES[name]))
     if "=DIR" in code:

@@ -48,6 +48,7 @@ def study(command):
     return call
 
 
+@pytest.mark.slow
 def test_initializers(study):
     keep = [
         "logistic, zeros",

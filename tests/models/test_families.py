@@ -34,7 +34,7 @@ def test_swins_window_of_seven_takes_any_size(size):
     assert np.isfinite(logits).all()
 
 
-@pytest.mark.parametrize("name", [name for name in SMALL_MODELS if name != "igpt_micro"])
+@pytest.mark.parametrize("name", slow_but(SMALL_MODELS, *SMALL, "poolformer_micro", without="igpt"))
 def test_every_pixel_of_an_odd_grey_image_reaches_the_logits(name):
     model, images = models.create(name, 3, **SMALL_MODELS[name]), noise(2, 17, 30, 1)
     variables = random_variables(model, images)
