@@ -21,7 +21,7 @@ from research.base.parallel import core_count
 
 Result = TypeVar("Result")
 Work = Callable[[], int]  # It returns how many things it did.
-_ROUNDS = 5
+_ROUNDS, _SECONDS = 3, 0.4
 _prepared: list[Work] = []
 
 
@@ -48,8 +48,12 @@ class Contender:
 
 
 def _rate() -> float:
-    seconds, count = timed(_prepared[0])
-    return count / seconds
+    """The first calls are not timed: the last contender's threads spin on for a while."""
+    for _ in range(2):
+        start, count = time.perf_counter(), 0
+        while time.perf_counter() - start < _SECONDS:
+            count += _prepared[0]()
+    return count / (time.perf_counter() - start)
 
 
 def race(cases: Sequence[dict[str, Contender]]) -> Iterator[dict[str, float]]:
@@ -59,10 +63,10 @@ def race(cases: Sequence[dict[str, Contender]]) -> Iterator[dict[str, float]]:
     for ready in [own[name].submit(case[name].prepare) for case, own in pairs for name in case]:
         ready.result()
     for own in pools:
-        rounds = [{n: p.submit(_rate).result() for n, p in own.items()} for _ in range(1 + _ROUNDS)]
+        rounds = [{n: p.submit(_rate).result() for n, p in own.items()} for _ in range(_ROUNDS)]
         for pool in own.values():
             pool.shutdown()
-        yield {name: statistics.median(each[name] for each in rounds[1:]) for name in own}
+        yield {name: statistics.median(each[name] for each in rounds) for name in own}
 
 
 def timed(function: Callable[..., Result], *arguments: Any) -> tuple[float, Result]:

@@ -22,14 +22,24 @@ def record(page: Path, pattern: str) -> None:
         sys.exit(f"No benchmark in {page} matches {pattern!r}.")
     for command in commands:
         print(command, flush=True)
-        words = [sys.executable, "-m", *map(os.path.expandvars, command.split())]
-        table = subprocess.check_output(words, text=True).strip()
-        print(table, end="\n\n", flush=True)
+        table = _output_of(command).strip()
         new = f"<!-- {command} -->\n{table}\n<!-- end -->"
         text = _TABLE.sub(
             lambda old, c=command, new=new: new if old[1] == c else old[0], page.read_text("utf-8")
         )
         page.write_text(text, "utf-8")
+
+
+def _output_of(command: str) -> str:
+    """It is also shown as it comes."""
+    words, lines = [sys.executable, "-m", *map(os.path.expandvars, command.split())], []
+    with subprocess.Popen(words, stdout=subprocess.PIPE, text=True) as process:
+        for line in process.stdout or ():
+            print(line, end="", flush=True)
+            lines.append(line)
+    if process.returncode:
+        sys.exit(f"{command} failed, so its table is as it was.")
+    return "".join(lines)
 
 
 if __name__ == "__main__":
