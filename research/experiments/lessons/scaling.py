@@ -8,6 +8,7 @@ from research.data.order import Order
 from research.experiments.configs import TrainExperiment
 from research.experiments.lessons.architectures import check as check
 from research.experiments.shared import Shared
+from research.experiments.study import SEED_KEYS
 from research.runs.folder import RunFolder
 from research.runs.record import Record, flatten
 
@@ -20,7 +21,7 @@ def check_together(records: Sequence[Record]) -> None:
     """A law needs a grid, and one run at each of its points but for seeds."""
     variants: dict[tuple[int, int], set[str]] = {}
     for record in records:
-        keys = {k: v for k, v in flatten(record["config"]) if k not in ("seed", "data.seed")}
+        keys = {k: v for k, v in flatten(record["config"]) if k not in SEED_KEYS}
         point = record["model"]["parameters"], record["counts"]["train"]
         variants.setdefault(point, set()).add(str(keys))
     if same := [point for point, own in variants.items() if len(own) > 1]:
@@ -30,15 +31,9 @@ def check_together(records: Sequence[Record]) -> None:
         )
     models = [record["model"]["architecture"] | {"name": ""} for record in records]
     for key in {key: None for model in models for key in model}:
-        if (
-            len(
-                {
-                    own if isinstance(own := model.get(key, ""), str | bool) else 0
-                    for model in models
-                }
-            )
-            > 1
-        ):
+        values = (model.get(key, "") for model in models)
+        designs = {value if isinstance(value, str | bool) else 0 for value in values}
+        if len(designs) > 1:
             raise UserError(
                 f"The models differ in model.{key}, and one law is for sizes of one design."
             )
