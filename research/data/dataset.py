@@ -252,8 +252,9 @@ def load_dataset(config: DataConfig, view: View | None = None) -> Dataset:
 
 def _warn_of_leaks(train: Split, others: dict[str, Split]) -> None:
     """A source's own splits are used as they are, but not in silence."""
+    learned = set(train.digests.tolist())
     for name, split in others.items():
-        if count := np.count_nonzero(np.isin(split.digests, train.digests)):
+        if count := sum(digest in learned for digest in split.digests.tolist()):
             say(f"{count:,} {name} examples are in the training split too. See research.audit.")
         if shared := sorted(set(split.groups) & set(train.groups) - {""}):
             say(f"Groups are in both the training and the {name} split: {listing(shared)}.")

@@ -23,17 +23,18 @@ def clean(name: str) -> str:
 
 def as_texts(values: np.ndarray) -> list[str]:
     """Numbers, bytes or strings as text, with "" for NaN."""
-    texts = (
+    if values.dtype.kind == "f":
+        return ["" if text == "nan" else text for text in map(str, values.tolist())]
+    return [
         v.decode(errors="backslashreplace") if isinstance(v, bytes) else str(v)
         for v in values.tolist()
-    )
-    return ["" if values.dtype.kind == "f" and text == "nan" else text for text in texts]
+    ]
 
 
 def interpret(texts: Sequence[str], config: DataConfig) -> np.ndarray:
     """Labels as `Listing` holds them: class names, or float targets."""
-    texts = [clean(text) for text in texts]
-    distinct = set(texts) - {""}
+    cleaned = {text: clean(text) for text in set(texts)}
+    texts, distinct = [cleaned[text] for text in texts], {*cleaned.values()} - {""}
     if infinite := distinct & {"inf", "-inf"}:
         raise UserError(f"A label is {infinite.pop()}. Repair or remove it.")
     not_numbers = sorted(text for text in distinct if not _NUMBER.fullmatch(text))

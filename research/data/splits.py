@@ -1,7 +1,7 @@
 """Seeded, stratified cuts and subsets, as pure functions of labels."""
 
 import collections
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from scipy import sparse
@@ -54,26 +54,48 @@ def partition(
     """
     classes = strata(labels)
     order = np.lexsort((_shuffled_ranks(classes, seed), classes))
+    dealer, parts = _Dealer(np.bincount(classes), np.array(shares)), np.empty(len(classes), int)
+    alone = np.bincount(units)[units[order]] == 1
     members = collections.defaultdict(list)
-    for unit, label in zip(units[order].tolist(), classes[order].tolist(), strict=True):
-        members[unit].append(label)
+    for unit, row in zip(units[order[~alone]].tolist(), order[~alone].tolist(), strict=True):
+        members[unit].append(row)
+    for rows in sorted(members.values(), key=len, reverse=True):
+        parts[rows] = dealer.unit(classes[rows].tolist())
+    singles = order[alone]
+    for rows in np.split(singles, np.unique(classes[singles], return_index=True)[1])[1:]:
+        parts[rows] = dealer.singles(classes[rows[0]], len(rows))
+    return parts
 
-    sizes = np.bincount(classes).tolist()
-    filled = [[0] * len(sizes) for _ in shares]
-    totals = [0] * len(shares)
-    placed = {}
-    for unit in sorted(members, key=lambda unit: -len(members[unit])):
-        counts = collections.Counter(members[unit]).items()
-        loads = [
-            (sum(n * (held[c] + n / 2) / sizes[c] for c, n in counts) / share, total / share)
-            for held, total, share in zip(filled, totals, shares, strict=True)
-        ]
-        opens_class = shares[0] != shares[-1] and not any(filled[0][c] for c, _ in counts)
-        placed[unit] = part = 0 if opens_class else loads.index(min(loads))
-        totals[part] += len(members[unit])
-        for label, count in counts:
-            filled[part][label] += count
-    return np.array([placed[unit] for unit in units.tolist()])
+
+class _Dealer:
+    """A part's load is how full of a class it would be, and then how full in all."""
+
+    def __init__(self, sizes: np.ndarray, shares: np.ndarray) -> None:
+        self._sizes, self._shares = sizes, shares
+        self._held, self._totals = np.zeros((len(sizes), len(shares))), np.zeros(len(shares))
+
+    def unit(self, labels: list[int]) -> int:
+        counts = collections.Counter(labels)
+        loads = sum(n * (self._held[c] + n / 2) / self._sizes[c] for c, n in counts.items())
+        order = np.lexsort((self._totals / self._shares, loads / self._shares))
+        part = 0 if self._opens(counts) else int(order[0])
+        self._totals[part] += len(labels)
+        for label, count in counts.items():
+            self._held[label, part] += count
+        return part
+
+    def singles(self, label: int, count: int) -> np.ndarray:
+        """As `unit` for each in turn. A part's loads only rise, so it is a merge of their lists."""
+        taken = np.arange(count)[:, None]
+        loads = (self._held[label] + taken + 0.5) / self._sizes[label] / self._shares
+        loads[0, 0] *= not self._opens([label])
+        totals = (self._totals + taken) / self._shares
+        parts = np.lexsort((totals.T.ravel(), loads.T.ravel()))[:count] // count
+        self._totals += np.bincount(parts, minlength=len(self._shares))
+        return parts
+
+    def _opens(self, labels: Iterable[int]) -> bool:
+        return self._shares[0] != self._shares[-1] and not any(self._held[c, 0] for c in labels)
 
 
 def _shuffled_ranks(classes: np.ndarray, seed: Sequence[int]) -> np.ndarray:

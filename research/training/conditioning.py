@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-import scipy.linalg
 
+from research.base.algebra import orthonormal
 from research.data.dataset import Split
 from research.data.normalization import Normalization
 from research.models.calling import Tree
@@ -86,7 +86,7 @@ def _principal_axes(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     span = None
     if rows.shape[1] > _MOST_DIRECTIONS:
         mix = np.random.default_rng(0).standard_normal((len(rows), _MOST_DIRECTIONS), np.float32)
-        span = scipy.linalg.qr(rows.T @ mix, mode="economic")[0]
+        span = orthonormal(rows.T if len(rows) <= _MOST_DIRECTIONS else rows.T @ mix)
     within = (rows if span is None else rows @ span).astype(float)
     spectrum, axes = np.linalg.eigh(within.T @ within / len(rows))
     return spectrum, axes if span is None else span @ axes

@@ -31,8 +31,9 @@ from research.training.optimizer import Numbers, shrink
 
 # By whether it is on a CPU, where a part should stay in cache between its two products.
 _VALUES_A_PART = {True: 2**16, False: 2**28}
-_LEAST_IN_A_PART = 64
-_MEMORY = 20
+# A part's gradient is as large as the weights, so it takes this many examples for each output too.
+_LEAST_IN_A_PART, _LEAST_FOR_AN_OUTPUT = 64, 2
+_MANY_WEIGHTS = 2**20  # Past these, L-BFGS remembers half as many steps.
 _USUAL_LOSS = 0.1
 # By whether it is FISTA: the steps without progress that show it has met the limit of float32.
 _PATIENCE = {False: 20, True: 500}
@@ -78,7 +79,7 @@ class _Solver:
 
     def start(self, conditioning: Conditioning, params: Tree) -> ConvexState:
         point = conditioning.to_point(params)
-        solver = optax.lbfgs(memory_size=_MEMORY).init(point)
+        solver = _lbfgs_for(point).init(point)
         if self.sparse:
             solver = _Momentum(point, jnp.float32(0), jnp.float32(1))
         zero, lowest = jnp.float32(0), jnp.full(2, jnp.finfo(jnp.float32).max)
@@ -137,7 +138,7 @@ class _Solver:
     ) -> tuple[Point, Array, Array, Tree]:
         value_of = _with_known_gradient(functools.partial(self._smooth, problem))
         value, grad = optax.value_and_grad_from_state(value_of)(point, state=state)
-        updates, state = optax.lbfgs(memory_size=_MEMORY).update(
+        updates, state = _lbfgs_for(point).update(
             grad, state, point, value=value, grad=grad, value_fn=value_of
         )
         value, grad = (optax.tree.get(state, name) for name in ("value", "grad"))
@@ -167,6 +168,10 @@ class _Solver:
         return moved, value + (penalties * jnp.abs(moved)).sum(), jnp.abs(breach).max(), state
 
 
+def _lbfgs_for(point: Point) -> optax.GradientTransformationExtraArgs:
+    return optax.lbfgs(memory_size=20 if point.size <= _MANY_WEIGHTS else 10)
+
+
 def _with_known_gradient(both: Callable[[Point], tuple[Array, Point]]) -> Callable[[Point], Array]:
     """Optax differentiates what it is given, but here one pass gives value and gradient."""
     value_of = jax.custom_vjp(lambda point: both(point)[0])
@@ -186,11 +191,8 @@ class Convex:
         variables: Tree,
         mesh: Mesh,
     ) -> None:
-        self.steps, self.mesh, self._first = (
-            config.total_steps(1),
-            mesh,
-            variables["params"]["head"],
-        )
+        self.steps, self.mesh = config.total_steps(1), mesh
+        self._first = variables["params"]["head"]
         numbers = Numbers.of(config.optimizer, 0, self.steps, len(train), objective.unit)
         sparse = config.optimizer.l1 > 0
         self.steps_between_logs, self.steps_between_validations = (50, 500) if sparse else (5, 40)
@@ -200,7 +202,8 @@ class Convex:
 
         values = len(train) * math.prod(train.store.shape) / mesh.size
         parts = math.ceil(values / _VALUES_A_PART[on_cpu()])
-        parts = min(parts, math.ceil(len(train) / mesh.size / _LEAST_IN_A_PART))
+        least = max(_LEAST_IN_A_PART, _LEAST_FOR_AN_OUTPUT * len(self._first["bias"]))
+        parts = min(parts, math.ceil(len(train) / mesh.size / least))
         places = np.arange(len(train) + -len(train) % (parts * mesh.size))
         filled = train.take(places % len(train))
         columns = (
@@ -235,5 +238,6 @@ class Convex:
         return {"params": {"head": _to_weights(self._problem.conditioning, state.point)}}
 
 
-_start, _many = (jax.jit(method, static_argnums=0) for method in (_Solver.start, _Solver.many))
+_start = jax.jit(_Solver.start, static_argnums=0)
+_many = jax.jit(_Solver.many, static_argnums=0, donate_argnums=1)
 _to_weights = jax.jit(Conditioning.to_weights)

@@ -58,3 +58,10 @@ def test_duplicates_and_groups_chain_together():
     units = linked_units(np.array(list("abbcd"), "S1"), np.array(["p", "p", "q", "q", ""], object))
     assert len(set(units[:4])) == 1
     assert units[4] != units[0]
+
+
+def test_groups_that_tie_fall_alike_under_every_python():
+    """From 3.12 on, `sum` of floats rounds in another way."""
+    labels, units = np.arange(36) % 4, np.arange(36) * 7 // 3 % 36 // 7
+    parts = partition(labels, units, [1.0, 1.0], [0])
+    assert "".join(map(str, parts)) == "000111000111111000011100011111100011"

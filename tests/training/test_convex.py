@@ -8,6 +8,8 @@ import threadpoolctl
 from sklearn.linear_model import Lasso, LogisticRegression, Ridge
 
 from research.experiments import jobs
+from research.experiments.setup import Setup
+from research.experiments.shared import Datasets
 from research.runs.claim import Destination
 from tests.helpers import trained, training_config, write_blobs
 
@@ -140,3 +142,11 @@ def test_validation_is_scored_before_the_refit_sees_it(capsys):
     assert run.result["validation"]["accuracy"] < 0.7 < run.result["train"]["accuracy"]
     assert not run.result["chosen"]["converged"]
     assert "Raise steps" in capsys.readouterr().err
+
+
+def test_many_classes_are_taken_in_few_parts():
+    """Each part's gradient is as large as the weights, and thousands of them exhaust memory."""
+    write_blobs(count=4000, classes=500, shape=(1024,))
+    config = training_config(**LBFGS)
+    shared = Datasets().get(config)
+    assert Setup.of(config, shared, shared.data.train).learner()._solver.splitting.parts <= 2

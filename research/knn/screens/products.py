@@ -17,6 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, UInt16
 
+from research.base.algebra import orthonormal
 from research.knn.exact import unit_scales
 from research.knn.screens.screen import Probe, Rows, compact, encode_tiles, on_host, sample_rows
 
@@ -78,7 +79,7 @@ def principal_axes(rows: Rows, points: Points, width: int) -> np.ndarray | None:
     trial, rest = sample[:32], sample[32:]
     axes = rest[:width].T
     for _ in range(2):
-        axes = _orthonormal(rest.T @ (rest @ axes))
+        axes = orthonormal(rest.T @ (rest @ axes))
     nearest = _squared_distances(trial, rest).min(axis=1, keepdims=True)
     kept = _squared_distances(trial @ axes, rest @ axes) <= nearest
     if np.median(kept.mean(axis=1)) > 0.5:
@@ -87,14 +88,6 @@ def principal_axes(rows: Rows, points: Points, width: int) -> np.ndarray | None:
     exact = axes.astype(np.float64)
     norm = np.sqrt(np.linalg.eigvalsh(exact.T @ exact)[-1])
     return (exact / (norm * (1 + width * ROUNDING))).astype(np.float32)
-
-
-def _orthonormal(columns: np.ndarray) -> np.ndarray:
-    """Orthonormal columns of the same span, several times faster than by QR."""
-    exact = columns.astype(np.float64)
-    values, vectors = np.linalg.eigh(exact.T @ exact)
-    lengths = np.sqrt(np.maximum(values, values[-1] * 1e-13 + TINY))
-    return (exact @ (vectors / lengths)).astype(np.float32)
 
 
 def _squared_distances(a: np.ndarray, b: np.ndarray) -> np.ndarray:
