@@ -24,11 +24,9 @@ from research.experiments.catalog import shipped_configs
 FASHION = flags.DEFINE_string("fashion", None, "Fashion-MNIST's IDX files.", required=True)
 PARTS = flags.DEFINE_list("parts", "sweep,memory,shipped", "What to run.")
 
-INITIALIZERS, RATES, SEEDS = (
-    ("small_normal", "xavier", "he", "lecun"),
-    (3e-4, 1e-3, 3e-3, 1e-2),
-    (0, 1, 2),
-)
+INITIALIZERS = ("small_normal", "xavier", "he", "lecun")
+RATES = (3e-4, 1e-3, 3e-3, 1e-2)
+SEEDS = (0, 1, 2)
 HIDDEN, EPOCHS, BATCH = 100, 3, 128
 
 

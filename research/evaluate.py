@@ -45,12 +45,8 @@ def main(argv: list[str]) -> None:
 
     keys = {key: values[f"config.data.{key}"] for key in _READER_KEYS}
     given = {key: flag.value for key, flag in keys.items() if flag.present}
-    print(
-        json.dumps(
-            evaluate(load(values.workdir), sources[0], values.split, given, values.robustness),
-            indent=2,
-        )
-    )
+    scores = evaluate(load(values.workdir), sources[0], values.split, given, values.robustness)
+    print(json.dumps(scores, indent=2))
 
 
 if __name__ == "__main__":

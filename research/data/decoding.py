@@ -83,10 +83,8 @@ def decode_all(examples: Listing, config: DataConfig, view: View | None = None) 
         lambda: _decode_files(files, examples, config, shape, framing),
         worth_keeping=lambda survey: not survey["faults"],
     )
-    whole, shape = (
-        Originals(files, examples.numbers, examples.names, survey["sizes"], framing),
-        _shape(survey),
-    )
+    whole = Originals(files, examples.numbers, examples.names, survey["sizes"], framing)
+    shape = _shape(survey)
     store = MemoryStore(survey["pixels"]) if "pixels" in survey else StreamedStore(whole, shape)
     return Decoded(store, survey["digests"], _originals(survey), dict(survey["faults"]), whole)
 

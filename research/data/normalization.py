@@ -51,6 +51,12 @@ class Normalization:
     def describe(self) -> dict[str, Any]:
         return {"mean": self.mean, "std": self.std}
 
+    def folded(self, layer: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """A dense layer on normalised features, as one on the features as they are."""
+        kernel = layer["kernel"] / np.array(self.std)[:, None]
+        bias = layer["bias"] - (np.array(self.mean)[:, None] * kernel).sum(axis=0)
+        return {"kernel": kernel.astype(np.float32), "bias": bias.astype(np.float32)}
+
     def undo(self, inputs: np.ndarray) -> np.ndarray:
         values = inputs * np.array(self.std) + np.array(self.mean)
         return values.round().clip(0, 255).astype(np.uint8) if self.eight_bit else values

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from research.base.devices import cache_compilations
 from research.base.errors import UserError
 from research.base.progress import progress, say
 from research.data import images, labels
@@ -41,6 +42,7 @@ class Finding(NamedTuple):
 def run(config: Audit, destination: Destination) -> RunFolder:
     destination.check()
     config.resolve()
+    cache_compilations()
     borrowed = None
     if config.features:
         from research.experiments.backbones import Borrowed  # Slow to import.

@@ -40,9 +40,11 @@ def prepare(
         from research.experiments.knn import KNNJob
 
         return KNNJob(config, shared, in_study=member is not None)
+    from research.experiments.generative import GenerativeJob
     from research.experiments.train import TrainJob
 
-    return TrainJob(config, shared, sources, member)
+    kind = GenerativeJob if config.loss == "next_pixel" else TrainJob
+    return kind(config, shared, sources, member)
 
 
 def dry_run(config: AnyExperiment) -> str:

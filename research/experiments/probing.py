@@ -1,7 +1,6 @@
 """A linear probe on each layer of an iGPT. The best on validation data becomes its head."""
 
 import dataclasses
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -17,15 +16,13 @@ from research.models.calling import Tree
 from research.training.config import OptimizerConfig, TrainConfig
 from research.training.convex import Convex
 from research.training.learner import CONVERGED
-from research.training.metrics import Metrics
 
 _MOST_VALUES = 2**29  # Of features. Past these, evenly spaced examples stand for the split.
 _SOLVER = TrainConfig(steps=2000, optimizer=OptimizerConfig("lbfgs", l2=1.0, tolerance=1e-4))
-_AS_THEY_ARE = Normalization((0.0,), (1.0,), eight_bit=False)
 
 
 def with_best_probe(
-    setup: Setup, validation: Split, variables: Tree, rank: Callable[[Metrics], Any]
+    setup: Setup, validation: Split, variables: Tree
 ) -> tuple[Tree, dict[str, Any]]:
     """The variables, and what result.json says of the probes."""
     network, layers = setup.network(), len(variables["probe"]["layer"])
@@ -44,7 +41,7 @@ def with_best_probe(
                 setup.objective.score(outputs, validation.labels) | {"converged": converged}
             )
             advance(1)
-    best = max(range(layers), key=lambda layer: rank(scores[layer]))
+    best = max(range(layers), key=lambda layer: setup.rank(scores[layer]))
     chosen = {"layer": np.eye(layers, dtype=np.float32)[best]}
     variables = variables | {"params": variables["params"] | {"head": heads[best]}, "probe": chosen}
     brief = [{k: v for k, v in own.items() if not isinstance(v, list)} for own in scores]
@@ -58,14 +55,11 @@ def _means(model: Any, variables: Tree, inputs: Array) -> Array:
 def _fitted(setup: Setup, train: Split, features: np.ndarray) -> tuple[Tree, bool]:
     """It is penalised on standardised features, and returned for them as they are."""
     mean, std = features.mean(axis=0, dtype=float), features.std(axis=0, dtype=float)
-    std = np.where(std > 1e-6, std, 1)
-    store = MemoryStore(((features - mean) / std).astype(np.float32))
-    split = dataclasses.replace(train, store=store, rows=np.arange(len(train)))
+    scaling = Normalization(tuple(mean), tuple(np.where(std > 1e-6, std, 1)), eight_bit=False)
+    split = dataclasses.replace(train, store=MemoryStore(features), rows=np.arange(len(train)))
     zeros = np.zeros((len(mean), setup.outline.output[0]), np.float32)
     start = {"params": {"head": {"kernel": zeros, "bias": zeros[0]}}}
-    solver = Convex(_SOLVER, _AS_THEY_ARE, setup.objective, split, start, setup.plan.splitting.mesh)
+    solver = Convex(_SOLVER, scaling, setup.objective, split, start, setup.plan.splitting.mesh)
     solved = solver.advance(solver.place(fetch(solver.start())), solver.steps)
     head = fetch(solver.variables(solved))["params"]["head"]
-    kernel = head["kernel"] / std[:, None]
-    folded = {"kernel": np.float32(kernel), "bias": np.float32(head["bias"] - mean @ kernel)}
-    return folded, int(solved.status) == CONVERGED
+    return scaling.folded(head), int(solved.status) == CONVERGED

@@ -15,7 +15,7 @@ from research.experiments.evolution import Budgeted, Candidate
 from research.experiments.setup import Setup
 from research.experiments.shared import Datasets
 from research.experiments.study import Study, members_of
-from research.experiments.train import TrainJob, rank_by
+from research.experiments.train import TrainJob
 from research.models.config import ModelConfig
 from research.models.space import Cost, Genome
 from research.pretrained.exported import export
@@ -67,7 +67,7 @@ def run(config: Search, destination: Destination, final: bool) -> tuple[RunFolde
         if not supernet.finished:
             supernet.write_result(drive([job.fit(supernet)])[0])
         scorer = _Scorer(setup, within, supernet)
-        candidates = evolution.evolve(within, scorer, rank_by(setup), base.seed)
+        candidates = evolution.evolve(within, scorer, setup.rank, base.seed)
         picks = evolution.random_picks(within, candidates[0].genome, base.seed)
         drawn = [Candidate(g, -1, found) for g, found in zip(picks, scorer(picks), strict=True)]
         _write_winner(
@@ -115,8 +115,7 @@ class _Scorer:
             with progress(f"Scoring subnets, after {len(self._kept):,}", len(unknown)) as advance:
                 for name, genome in unknown.items():
                     choice = {"choice": {"genome": genome.astype(np.int32)}}
-                    outputs = network.outputs_for(variables | choice, validation)
-                    scores = setup.objective.score(outputs, validation.labels)
+                    scores = setup.score(validation, variables | choice)
                     self._kept[name] = {key: scores[key] for key in (self.metric, "loss")}
                     advance(1)
             self.folder.write_measurements(self._kept)

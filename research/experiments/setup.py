@@ -28,6 +28,7 @@ from research.training import plan
 from research.training.convex import Convex
 from research.training.descent import Descent, Programs, compile_start
 from research.training.learner import Learner
+from research.training.metrics import Metrics
 from research.training.network import Network
 from research.training.objective import Classification, NextPixel, Objective, Regression
 from research.training.step import Step
@@ -49,6 +50,28 @@ def _structure(config: TrainExperiment, sections: tuple[str, ...] = ("",)) -> Ha
     )
 
 
+def _checked_model(
+    config: TrainExperiment, shared: Shared, example: tuple[int, ...]
+) -> tuple[nn.Module, Outline, Pretrained | None]:
+    """With its shapes, and the checkpoint that it starts from."""
+    names, key, start = shared.data.class_names, _structure(config, _MODEL), None
+    # A linear model of two classes is the textbook's: one weight vector and a sigmoid.
+    sigmoid = len(names) == 2 and config.model.is_linear and config.loss_function is None
+    outputs = 1 if sigmoid else len(names) or 1
+    if config.pretrained and shared.borrowed:
+        given = config.model, shared.borrowed.model, Head(outputs, names, config.loss)
+        fit = functools.partial(starting.from_checkpoint, *given)
+        start = shared.once(("pretrained", key, config.loss), fit)
+    model = start.model if start else config.model.build(outputs)
+    config.check_model(model)
+    shapes = shared.once(("outline", key), lambda: outline(model, example))
+    if not shapes.parameters:
+        raise UserError("The model has no parameters to train.")
+    if config.freeze and "head" not in shapes.variables["params"]:
+        raise UserError("freeze trains the layer named `head`, and this model has none.")
+    return model, shapes, start
+
+
 @dataclasses.dataclass(frozen=True)
 class Setup:
     """A model, ready to be fitted on `train`."""
@@ -65,45 +88,20 @@ class Setup:
 
     @classmethod
     def of(cls, config: TrainExperiment, shared: Shared, train: Split) -> Self:
-        data = shared.data
-        store, classes = train.store, len(data.class_names)
+        store = train.store
         config.augment.check(store.shape, store.dtype)
-        if config.optimizer.name == "lbfgs" and isinstance(store, StreamedStore):
+        if config.optimizer.solves and isinstance(store, StreamedStore):
             raise UserError(
                 "lbfgs needs the images in memory. Raise data.memory_gb, lower data.image_size, "
                 "or set optimizer.name=adamw."
             )
         config.total_steps(Order(len(train), config.batch_size, config.seed).steps_per_epoch)
-        objective = objectives.for_training(config, data.class_names, train.labels)
-        # A linear model of two classes is the textbook's: one weight vector and a sigmoid.
-        sigmoid = classes == 2 and config.model.is_linear and config.loss_function is None
-        outputs, start = 1 if sigmoid else classes or 1, None
-        if config.pretrained and shared.borrowed:
-            head = Head(outputs, data.class_names, config.loss)
-            start = shared.once(
-                ("pretrained", _structure(config, _MODEL), config.loss),
-                functools.partial(
-                    starting.from_checkpoint, config.model, shared.borrowed.model, head
-                ),
-            )
-        model = start.model if start else config.model.build(outputs)
-        config.check_model(model)
-        shapes = shared.once(
-            ("outline", _structure(config, _MODEL)), lambda: outline(model, store.shape)
-        )
-        if not shapes.parameters:
-            raise UserError("The model has no parameters to train.")
-        if config.freeze and "head" not in shapes.variables["params"]:
-            raise UserError("freeze trains the layer named `head`, and this model has none.")
+        objective = objectives.for_training(config, shared.data.class_names, train.labels)
+        model, shapes, start = _checked_model(config, shared, store.shape)
         objectives.check_outputs(objective, shapes.output)
-        normalization = (
-            start.normalization
-            if start
-            else shared.once(
-                ("normalization", id(train), config.normalize),
-                lambda: Normalization.fit(train, config.normalize),
-            )
-        )
+        fit = functools.partial(Normalization.fit, train, config.normalize)
+        key = "normalization", id(train), config.normalize
+        normalization = start.normalization if start else shared.once(key, fit)
         chosen = plan.make_plan(config, shapes)
         return cls(config, shared, train, model, shapes, objective, normalization, chosen, start)
 
@@ -147,12 +145,8 @@ class Setup:
     def learner(self, near: Tree = None) -> Learner:
         """A convex fit starts from `near`, if that is given."""
         config, mesh, once = self.config, self.plan.splitting.mesh, self.shared.once
-        shape, normalization, objective = (
-            self.train.store.shape,
-            self.normalization,
-            self.trained_by,
-        )
-        if config.optimizer.name == "lbfgs":
+        normalization, objective = self.normalization, self.trained_by
+        if config.optimizer.solves:
             start = near or self.initial_variables()
             return Convex(config, normalization, objective, self.train, start, mesh)
 
@@ -166,17 +160,8 @@ class Setup:
             else once(("feed", id(self.train), normalization, mesh, objective.method), new_feed)
         )
         depths = depths_below_head(layer.name.partition("/")[0] for layer in self.outline.layers)
-        step = Step(
-            config,
-            self.model,
-            shape,
-            normalization,
-            objective,
-            self.plan,
-            feed.streams,
-            feed.crops,
-            depths,
-        )
+        given = self.model, self.train.store.shape, normalization, objective, self.plan
+        step = Step(config, *given, feed.streams, feed.crops, depths)
         start = once(
             ("start", self.program_key, self._initializer, mesh), lambda: compile_start(step)
         )
@@ -187,15 +172,18 @@ class Setup:
         )
 
     def network(self) -> Network:
-        return self.shared.once(
-            (
-                "network",
-                _structure(self.config, _MODEL),
-                self.normalization,
-                self.plan.splitting.mesh,
-            ),
-            lambda: Network(self.model, self.normalization, plan.evaluation_batch(self.outline)),
-        )
+        key = _structure(self.config, _MODEL), self.normalization, self.plan.splitting.mesh
+        given = self.model, self.normalization, plan.evaluation_batch(self.outline)
+        return self.shared.once(("network", key), lambda: Network(*given))
+
+    def score(self, split: Split, variables: Tree) -> Metrics:
+        return self.objective.score(self.network().outputs_for(variables, split), split.labels)
+
+    def rank(self, scores: Metrics) -> tuple[float, ...]:
+        """The higher, the better."""
+        if self.config.best_by == "loss" or not self.data.class_names:
+            return (-scores["loss"],)
+        return scores[self.config.best_by.replace("auto", "accuracy")], -scores["loss"]
 
     @property
     def _initializer(self) -> Hashable:

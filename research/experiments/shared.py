@@ -88,9 +88,8 @@ class Datasets:
             return Shared(load_dataset(config.data))
         from research.experiments.backbones import Borrowed  # Slow to import.
 
-        if (
-            key := (name, precision, config.data.image_size, config.data.crop_fraction)
-        ) not in self._borrowed:
+        key = name, precision, config.data.image_size, config.data.crop_fraction
+        if key not in self._borrowed:
             self._borrowed[key] = Borrowed(name, config.data, precision)
         borrowed = self._borrowed[key]
         return Shared(borrowed.applied_to(load_dataset(config.data, borrowed.model.view)), borrowed)

@@ -83,9 +83,8 @@ class Member(NamedTuple):
 
     @property
     def columns(self) -> dict[str, str]:
-        return (({"variant": self.variant} if self.variant else {}) | self.axes) or {
-            "variant": "base"
-        }
+        named = {"variant": self.variant} if self.variant else {}
+        return named | self.axes or {"variant": "base"}
 
     @property
     def label(self) -> str:
@@ -152,7 +151,7 @@ def _with_keys(
 
 
 def _is_stepped(config: AnyExperiment) -> bool:
-    return not isinstance(config, KNNExperiment) and config.optimizer.name != "lbfgs"
+    return not isinstance(config, KNNExperiment) and not config.optimizer.solves
 
 
 def _check_still_distinct(study: Study, members: list[Member]) -> None:
@@ -248,6 +247,5 @@ def _copy(config: AnyExperiment) -> AnyExperiment:
 
 
 def _text(value: Any) -> str:
-    return (
-        as_flag_text(value).removesuffix(".0") if isinstance(value, float) else as_flag_text(value)
-    )
+    text = as_flag_text(value)
+    return text.removesuffix(".0") if isinstance(value, float) else text

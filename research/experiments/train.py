@@ -2,17 +2,14 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from typing import Any
-
-from jaxtyping import Array
 
 from research.base import hosts
 from research.base.progress import remark
 from research.data.dataset import Split
 from research.experiments.configs import TrainExperiment
 from research.experiments.exhibits import exhibits
-from research.experiments.probing import with_best_probe
 from research.experiments.setup import Setup
 from research.experiments.shared import Shared
 from research.inference.predictor import as_columns
@@ -33,7 +30,7 @@ _CODE = (
     "data",
     "models",
     "training",
-    *(f"experiments/{name}" for name in ("train", "setup", "starting", "probing")),
+    *(f"experiments/{name}" for name in ("train", "setup", "starting", "generative", "probing")),
 )
 # The training split's own score is taken on this many examples, or as many as these multiply-adds
 # allow; but on no fewer than validation has.
@@ -55,7 +52,7 @@ class TrainJob:
         self._sources = sources if config.own_code else {}
         # The first is validated and the final one is tested. They differ if there is a refit.
         self.first = self._final = Setup.of(config, shared, train)
-        if config.optimizer.name == "lbfgs" and shared.data.validation is None:
+        if config.optimizer.solves and shared.data.validation is None:
             self._final = Setup.of(config, shared, shared.data.train)
         described = self._final.describe(self._validation) | (
             {} if member is None else {"member": member}
@@ -113,51 +110,45 @@ class TrainJob:
         columns = as_columns(names, predictions, probabilities)
         folder.write_predictions(zip(test.names, labels, *columns, strict=True))
         folder.write_exhibits(exhibits(setup, network, variables, predictions, probabilities))
-        scores = setup.objective.score(outputs, test.labels) | _of_pixels(setup, test, variables)
+        scores = setup.objective.score(outputs, test.labels) | self._further(test, variables)
         with contextlib.closing(Journal(folder, names)) as journal:
             journal.add_test({"split": "test", "step": result["chosen"]["step"], **scores})
         return scores
 
     def _train(self, folder: RunFolder, journal: Journal) -> Work[tuple[dict[str, Any], Outcome]]:
         config, first, path = self._config, self.first, folder.checkpoints_path
-        # A convex model is its objective's optimum, so it has no earlier checkpoint to prefer.
-        solved = config.optimizer.name == "lbfgs"
         loop = functools.partial(Loop, config=config, journal=journal, saves_ends=self._alone)
-        validate, rank = functools.partial(_score, first, self._validation), rank_by(first)
-        judging: dict[str, Any] = {"validate": validate, "rank": None if solved else rank}
-        if generative := config.loss == "next_pixel":
-            by_pixels = functools.partial(_pixel_scores, first, self._validation)
-            judging = {"validate": by_pixels, "rank": _lowest_loss, "loss_name": "pixel_loss"}
-        outcome = yield from loop(first.learner(), checkpoints=Checkpoints(path), **judging).run()
-        probed = {}
-        if generative:
-            outcome.variables, probed["probe"] = with_best_probe(
-                first, self._validation, outcome.variables, rank
-            )
-            outcome.validation = validate(outcome.variables)
+        fitting = loop(first.learner(), checkpoints=Checkpoints(path), **self._judging())
+        outcome = yield from fitting.run()
+        found = self._complete(outcome)
         affordable = min(_SCORED_FROM_TRAINING, int(_FLOPS_TO_SCORE / max(first.outline.flops, 1)))
         few = first.train.spread(max(affordable, len(self._validation)))
-        scores = {"train": _score(first, few, outcome.variables), "validation": outcome.validation}
+        scores = {"train": self._score(few, outcome.variables), "validation": outcome.validation}
         if self._final is not first:
             remark("Fitting again, with the validation examples too.")
             learner, seconds = self._final.learner(outcome.variables), outcome.seconds
             refit = loop(learner, checkpoints=Checkpoints(path / "refit"), split="refit")
             outcome = yield from refit.run(outcome.lines)
             outcome.seconds += seconds
-        chosen = _solution(config, outcome) if solved else {"step": outcome.step}
-        return {"chosen": chosen, **probed, **scores}, outcome
+        chosen = _solution(config, outcome) if config.optimizer.solves else {"step": outcome.step}
+        return {"chosen": chosen, **found, **scores}, outcome
 
+    def _score(self, split: Split, variables: Tree) -> Metrics:
+        return self.first.score(split, variables) | self._further(split, variables)
 
-def _lowest_loss(scores: Metrics) -> float:
-    return -scores["loss"]
+    def _judging(self) -> dict[str, Any]:
+        """The loop's arguments that choose a checkpoint."""
+        # A convex model is its objective's optimum, so it has no earlier checkpoint to prefer.
+        rank = None if self._config.optimizer.solves else self.first.rank
+        return {"validate": functools.partial(self._score, self._validation), "rank": rank}
 
+    def _complete(self, outcome: Outcome) -> dict[str, Any]:
+        """Makes the chosen checkpoint one that predicts, and gives what result.json says of it."""
+        return {}
 
-def rank_by(setup: Setup) -> Callable[[Metrics], Any]:
-    """The higher, the better."""
-    if setup.config.best_by == "loss" or not setup.data.class_names:
-        return _lowest_loss
-    key = "accuracy" if setup.config.best_by == "auto" else setup.config.best_by
-    return lambda scores: (scores[key], -scores["loss"])
+    def _further(self, split: Split, variables: Tree) -> Metrics:
+        """Scores besides those of the labels."""
+        return {}
 
 
 def _solution(config: TrainExperiment, outcome: Outcome) -> dict[str, Any]:
@@ -169,23 +160,3 @@ def _solution(config: TrainExperiment, outcome: Outcome) -> dict[str, Any]:
             f"The solver stopped with a gradient of {last['residual']:.1e}, over tolerance. {cure}."
         )
     return {key: last[key] for key in ("step", "objective", "residual")} | {"converged": converged}
-
-
-def _score(setup: Setup, split: Split, variables: Tree) -> Metrics:
-    outputs = setup.network().outputs_for(variables, split)
-    return setup.objective.score(outputs, split.labels) | _of_pixels(setup, split, variables)
-
-
-def _of_pixels(setup: Setup, split: Split, variables: Tree) -> Metrics:
-    if setup.config.loss != "next_pixel":
-        return {}
-    return {"pixel_loss": _pixel_scores(setup, split, variables)["loss"]}
-
-
-def _pixel_scores(setup: Setup, split: Split, variables: Tree) -> Metrics:
-    outputs = setup.network().map_split(_mean_likelihoods, variables, split)
-    return setup.trained_by.score(outputs, split.labels)
-
-
-def _mean_likelihoods(model: Any, variables: Tree, inputs: Array) -> Array:
-    return model.apply(variables, inputs, method="log_likelihoods").mean(axis=1, keepdims=True)

@@ -35,9 +35,8 @@ def evaluate(
         check_corruptible(predictor.view)
     config, trained_on = DataConfig(source=source), predictor.config.data
     config.resolve()
-    inherited = {*_INHERITED, *_FOR_THE_SAME_SOURCE * (config.source == trained_on.source)} - {
-        *keys
-    }
+    also = _FOR_THE_SAME_SOURCE if config.source == trained_on.source else ()
+    inherited = {*_INHERITED, *also} - {*keys}
     from_dict(config, {**{key: trained_on[key] for key in inherited}, **keys})
     if not predictor.class_names:
         config.target = "number"

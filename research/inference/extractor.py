@@ -44,10 +44,8 @@ class Extractor:
     def of(self, split: Split) -> np.ndarray:
         """Copies of an image are computed once, and so are images that any earlier run had."""
         digests, firsts, places = np.unique(split.digests, return_index=True, return_inverse=True)
-        features, known = (
-            np.empty((len(digests), self.width), np.float32),
-            np.zeros(len(digests), bool),
-        )
+        features = np.empty((len(digests), self.width), np.float32)
+        known = np.zeros(len(digests), bool)
 
         for rows, found in cache.recall(self._key, digests) if self._key else ():
             features[rows], known[rows] = found, True

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from research.base.devices import cache_compilations
 from research.data.stores import rows_at_once
 from research.inference.predictor import RunPredictor
 from research.knn.index import Index, Neighbors, search_shards
@@ -17,6 +18,7 @@ from research.training import metrics
 
 class NeighborsPredictor(RunPredictor):
     def __init__(self, folder: RunFolder, record: Record) -> None:
+        cache_compilations()
         super().__init__(folder, record)
         self._rows, self._labels = folder.read_array("rows"), folder.read_array("labels")
         self._chosen = folder.read_result()["chosen"]

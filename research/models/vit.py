@@ -62,10 +62,8 @@ class ViT(Transformer):
         size = grid.shape[1], grid.shape[2]
         if self.position == "sincos":
             grid = grid + positions.sines(size, self.width)
-        with_token, learned = (
-            "token" in self.readout or self.unread_token,
-            self.position == "learned",
-        )
+        with_token = "token" in self.readout or self.unread_token
+        learned = self.position == "learned"
         x = ClassTokenAndPositions(self.registers, with_token, learned, name="tokens")(grid)
 
         mixer, found = self._mixer(size, train), []

@@ -4,8 +4,6 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from research.base.errors import UserError
 from research.data.normalization import Normalization
 from research.data.view import View
@@ -31,11 +29,8 @@ def read_run(folder: RunFolder) -> Pretrained:
     if not network.architecture.is_linear:
         raise UserError(f"{folder.path} is two networks, one on the other's features, not one.")
     backbone = read_backbone(folder, record)
-    head, scaling = network.variables["params"]["head"], network.normalization
-    kernel = head["kernel"] / np.array(scaling.std)[:, None]
-    bias = head["bias"] - (np.array(scaling.mean)[:, None] * kernel).sum(axis=0)
     as_head = getattr(backbone.model, "as_head", network.model.as_head)
-    folded = as_head(kernel.astype(np.float32), bias.astype(np.float32))
+    folded = as_head(**network.normalization.folded(network.variables["params"]["head"]))
     variables = backbone.variables | {"params": backbone.variables["params"] | {"head": folded}}
     return dataclasses.replace(
         backbone, name=network.name, variables=variables, head=network.head, seen=network.seen

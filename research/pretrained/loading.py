@@ -66,5 +66,6 @@ def _describe(files: Files) -> Layout:
     except UnsupportedError as error:
         raise UserError(
             f"{files.name} has {error}, which is not supported. The plain forms of ViT, DeiT, "
-            "DINOv2, Swin, TNT and ResNet are."
+            "DINOv2, Swin, TNT and ResNet are; and timm's hybrid ViT, CrossViT, Mixer, ResMLP and "
+            "PoolFormer."
         ) from None

@@ -171,8 +171,9 @@ class Comparison:
         """For each pair of runs: whether they were scored on the same examples, and the gain."""
         if variant is self.baseline:
             return
+        own = variant.scores(split, self.metric)
         for other, reference in self.baseline.scores(split, self.metric).items():
-            for run, value in variant.scores(split, self.metric).items():
+            for run, value in own.items():
                 if run.pairs_with(other):
                     yield (
                         run.record["scored_on"][split] == other.record["scored_on"][split],

@@ -20,6 +20,7 @@ from research.data.view import View
 from research.runs.record import FORMAT_VERSION, Record
 
 BEST = "best"  # The checkpoint that predicts.
+_OF_EVERY_RECORD = {"format_version", "experiment", "code"}
 Arguments = ParamSpec("Arguments")
 
 
@@ -91,9 +92,7 @@ class RunFolder:
             record = self._read_json("config.json")
         except (FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError):
             return None
-        if not isinstance(record, dict) or not {"format_version", "experiment", "code"} <= {
-            *record
-        }:
+        if not (isinstance(record, dict) and record.keys() >= _OF_EVERY_RECORD):
             return None
         if record["format_version"] > FORMAT_VERSION:
             raise UserError(f"{self.path} was written by a later release. Upgrade to open it.")

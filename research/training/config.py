@@ -12,6 +12,12 @@ from research.models.config import PRETRAINED, ModelConfig
 from research.models.igpt import IGPT
 
 _MOST_STEPS = 2**31 - 1
+# These are means to the optimum, so the answer is the same.
+_IDLE_IN_A_SOLVER = (
+    *("batch_size", "accumulation", "shard_parameters"),
+    *(f"optimizer.{key}" for key in ("learning_rate", "schedule", "warmup", "layer_decay")),
+    *(f"optimizer.{key}" for key in ("momentum", "beta2", "clip")),
+)
 
 
 @dataclasses.dataclass
@@ -39,6 +45,11 @@ class OptimizerConfig(Section):
         None, "Evaluate a moving average of the weights, with this decay.", above=0, below=1
     )
     tolerance: float = option(1e-5, "lbfgs stops when no gradient exceeds this.", above=0)
+
+    @property
+    def solves(self) -> bool:
+        """Whether it goes to the optimum on the full batch, and so has nothing random."""
+        return self.name == "lbfgs"
 
 
 @dataclasses.dataclass
@@ -107,22 +118,8 @@ class TrainConfig(Section):
     def idle_keys(self) -> dict[str, str]:
         """The keys that other keys leave without effect, and why."""
         name, idle = self.optimizer.name, ["optimizer.tolerance"]
-        if name == "lbfgs":  # These are means to the optimum, so the answer is the same.
-            rules = (
-                "learning_rate",
-                "schedule",
-                "warmup",
-                "momentum",
-                "beta2",
-                "clip",
-                "layer_decay",
-            )
-            idle = [
-                "batch_size",
-                "accumulation",
-                "shard_parameters",
-                *(f"optimizer.{key}" for key in rules),
-            ]
+        if self.optimizer.solves:
+            idle = list(_IDLE_IN_A_SOLVER)
         idle += ["optimizer.beta2"] * (name == "sgd")
         found = dict.fromkeys(idle, f"under optimizer.name={name}")
         found |= self.model.idle_keys
@@ -162,7 +159,7 @@ class TrainConfig(Section):
             raise UserError(
                 "Muon is for hidden layers. Use lbfgs, sgd or adamw for a linear model."
             )
-        if optimizer.name == "lbfgs":
+        if optimizer.solves:
             self._check_convex()
         plain, idle = type(self)(model=ModelConfig(self.model.name)), self.idle_keys
         usual = {key: value for key, value, *_ in settings(plain)}
@@ -186,9 +183,8 @@ class TrainConfig(Section):
             return [section.prefix + k for k in keys if getattr(section, k) != getattr(plain, k)]
 
         unmet = [f"augment.{key}" for key in self.augment.in_use]
-        unmet += changed(self.optimizer, "weight_decay", "ema") + changed(
-            self, "best_by", "pretrained"
-        )
+        unmet += changed(self.optimizer, "weight_decay", "ema")
+        unmet += changed(self, "best_by", "pretrained")
         unmet += ["precision"] * (self.precision == "bfloat16")
         if unmet:
             raise UserError(

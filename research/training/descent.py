@@ -85,10 +85,8 @@ class Descent:
         self, learners: Sequence[Self], states: Sequence[TrainState], count: int
     ) -> list[TrainState]:
         """As `advance`, for learners that differ from this one only in numbers."""
-        pairs, numbers = (
-            list(zip(learners, states, strict=True)),
-            [run._numbers for run in learners],
-        )
+        pairs = list(zip(learners, states, strict=True))
+        numbers = [run._numbers for run in learners]
         alike = len({(run._order, int(state.step)) for run, state in pairs}) == 1
         streams = [run._supplies(state, count) for run, state in pairs[: 1 if alike else None]]
         for supplies in zip(*streams, strict=True):

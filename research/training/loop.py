@@ -122,9 +122,8 @@ class Loop:
                 f"{key} {scores[key]:.4f}" for key in ("loss", "accuracy", "rmse") if key in scores
             ]
             remark(f"Step {step:,} of {self.learner.steps:,}: validation {', '.join(shown)}")
-        if not (self.rank and scores and outcome.validation) or self.rank(scores) > self.rank(
-            outcome.validation
-        ):
+        best = outcome.validation
+        if not (self.rank and scores and best) or self.rank(scores) > self.rank(best):
             outcome.variables, outcome.step, outcome.validation = variables, step, scores
 
     def _log(self, outcome: Outcome, line: Metrics) -> None:

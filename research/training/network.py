@@ -85,9 +85,8 @@ class Network:
     def _compile(self, function: Callable[..., Array]) -> Callable[[Tree, Array], Array]:
         def program(variables: Tree, staged: Array) -> Array:
             with jax.default_matmul_precision("highest"):
-                return function(self.model, variables, self.normalization.finish(staged)).astype(
-                    "float32"
-                )
+                inputs = self.normalization.finish(staged)
+                return function(self.model, variables, inputs).astype("float32")
 
         return jax.jit(program, compiler_options=devices.compiler_options())
 

@@ -93,9 +93,8 @@ class Classification:
 
     def score(self, outputs: np.ndarray, labels: np.ndarray) -> Metrics:
         confidences = self.decide(outputs)[1].max(axis=1)
-        return metrics.of_classes(labels, self._scores(outputs), confidences) | _plain_loss(
-            self, outputs, labels
-        )
+        classes = metrics.of_classes(labels, self._scores(outputs), confidences)
+        return classes | _plain_loss(self, outputs, labels)
 
     @property
     def _threshold(self) -> float:

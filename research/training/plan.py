@@ -41,7 +41,7 @@ def evaluation_batch(outline: Outline) -> int:
 
 def stack_size(config: TrainConfig, outline: Outline, splitting: Splitting) -> int:
     """How many runs of a study are best trained as one, through vmap."""
-    if config.optimizer.name == "lbfgs" or splitting.mesh.size > 1 or splitting.unrolled:
+    if config.optimizer.solves or splitting.mesh.size > 1 or splitting.unrolled:
         return 1
     work = max(outline.flops * config.batch_size, outline.parameters * _FLOPS_TO_UPDATE)
     return int(min(max(_STACKED_FLOPS[devices.on_cpu()] // work, 1), _MOST_STACKED))
@@ -58,7 +58,7 @@ def _start_devices(examples: int, outline: Outline) -> Mesh:
 def make_plan(config: TrainConfig, outline: Outline) -> Plan:
     # A user's module may mix a batch's examples, as BatchNorm does, so only they may split it.
     independent = config.model.module is None and "batch_stats" not in outline.variables
-    if config.optimizer.name == "lbfgs":  # It pads the data to suit any mesh.
+    if config.optimizer.solves:  # It pads the data to suit any mesh.
         mesh = _start_devices(_MOST_CPU_DEVICES * cache_sized(outline), outline)
         return Plan(Splitting(mesh, parts=1, independent=True))
     part = config.batch_size // config.accumulation

@@ -62,9 +62,7 @@ class Step:
     plan: Plan
     streamed: bool = False
     cropped: bool = False
-    depths: Mapping[str, int] = dataclasses.field(
-        default_factory=dict
-    )  # Of modules, below the head.
+    depths: Mapping[str, int] = dataclasses.field(default_factory=dict)  # Below the head.
 
     def initial_state(self, seed: Array, given: Tree = None) -> TrainState:
         """With random variables, except for the collections that are `given`."""
@@ -130,10 +128,8 @@ class Step:
         )
         # A short last batch takes a short step, so that every example has the same say.
         full = min(len(examples), len(supply.labels))
-        grads, numbers = (
-            optax.tree.scale(1 / full, grads),
-            numbers.for_share(totals["count"] / full),
-        )
+        grads = optax.tree.scale(1 / full, grads)
+        numbers = numbers.for_share(totals["count"] / full)
         rate = optimizer.learning_rate(config, numbers, state.step)
         shares = {name: config.layer_decay ** self.depths.get(name, 0) for name in trained}
         trained, rule = optimizer.update(

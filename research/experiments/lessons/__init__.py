@@ -48,17 +48,15 @@ def exhibits(lesson: str, shared: Any) -> dict[str, Any]:
 
 
 def is_measured(lesson: str | None, folder: RunFolder) -> bool:
-    return lesson is None or folder.read_measurements().get("code") == _code(lesson)
+    return lesson is None or folder.read_measurements().get("code") == _code()
 
 
 def measure(lesson: Any, config: Any, shared: Any, folder: RunFolder) -> None:
     module = load(lesson)
     measurable = folder.finished or getattr(module, "MEASURES_DIVERGED", False)
     values = module.measure(config, shared, folder) if measurable else {}
-    folder.write_measurements({"code": _code(lesson), **values})
+    folder.write_measurements({"code": _code(), **values})
 
 
-def _code(lesson: str) -> dict[str, str]:
-    return hash_code(
-        (f"experiments/lessons/{lesson}", "inference/corruptions", "inference/robustness")
-    )
+def _code() -> dict[str, str]:
+    return hash_code(("experiments/lessons", "inference/corruptions", "inference/robustness"))

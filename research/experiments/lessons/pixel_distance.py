@@ -61,14 +61,8 @@ def equidistant(images: np.ndarray) -> dict[str, np.ndarray]:
     dither = np.random.default_rng(0).random(images.shape[1:])  # So that the distance rises finely.
     y, x = np.abs(np.indices((height, width)) - np.reshape([height - 1, width - 1], (2, 1, 1)) / 2)
     outwards = np.maximum(y / height, x / width).ravel().argsort(kind="stable").argsort()
-    cover = np.where(
-        images[:, height // 4 : -height // 4, width // 4 : -width // 4].mean(
-            axis=(1, 2, 3), keepdims=True
-        )
-        < 128,
-        255.0,
-        0.0,
-    )
+    middle = images[:, height // 4 : -height // 4, width // 4 : -width // 4]
+    cover = np.where(middle.mean(axis=(1, 2, 3), keepdims=True) < 128, 255.0, 0.0)
 
     def tinted(amount: np.ndarray) -> np.ndarray:
         return np.floor(images + amount * away * hue + dither)

@@ -92,10 +92,8 @@ def _signals(variants: list[Variant]) -> Panel:
     for column, (activation, group) in zip(grid.T, groups.items(), strict=True):
         for axes, key in zip(column, ("activations", "gradients"), strict=True):
             for variant in group:
-                name, sizes = (
-                    variant.config["model"]["initializer"],
-                    [m[key] for m in variant.measurements],
-                )
+                name = variant.config["model"]["initializer"]
+                sizes = [m[key] for m in variant.measurements]
                 logs = np.log10(np.maximum(np.transpose(sizes), 1e-38))
                 paper.band(axes, range(1, most + 1), logs, numbers[name], name)
             axes.set_ylabel(f"{key.title()}, log₁₀ RMS")

@@ -15,10 +15,8 @@ def panels(comparison: Comparison, exhibits: Mapping[str, np.ndarray]) -> Iterat
         best.setdefault("Linear" if variant.config["loss"] == "squared" else "Logistic", variant)
     figure, (row,) = paper.new_figure(PAGE, 2.7, 1, len(best), sharex=True, sharey=True)
     everything = [x for variant in best.values() for x in variant.measurements[0]["estimates"]]
-    edges, outside = (
-        np.arange(np.floor(20 * min(0, *everything)), 20 * max(1, *everything) + 1) / 20,
-        [],
-    )
+    edges = np.arange(np.floor(20 * min(0, *everything)), 20 * max(1, *everything) + 1) / 20
+    outside = []
     for axes, (model, variant) in zip(row, sorted(best.items()), strict=True):
         estimates, labels = (
             np.array(variant.measurements[0][key]) for key in ("estimates", "labels")

@@ -19,10 +19,8 @@ def panels(comparison: Comparison, exhibits: Mapping[str, np.ndarray]) -> Iterat
 
 def _against_severity(comparison: Comparison, examples: np.ndarray) -> Panel:
     best = [variant for variant in comparison.ranked if variant.measurements][: len(COLOURS)]
-    variants, score = (
-        [v for v in comparison.variants if v in best],
-        SCORES[best[0].measurements[0]["metric"]],
-    )
+    variants = [v for v in comparison.variants if v in best]
+    score = SCORES[best[0].measurements[0]["metric"]]
     figure, grid = paper.new_figure(
         PAGE, 3.0, 2, len(CORRUPTIONS), height_ratios=(1, 6), sharey="row"
     )

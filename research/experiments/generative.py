@@ -1,0 +1,38 @@
+"""Training on the next pixel: the labels only choose a probe, once the checkpoint is chosen."""
+
+import functools
+from typing import Any
+
+from jaxtyping import Array
+
+from research.data.dataset import Split
+from research.experiments.probing import with_best_probe
+from research.experiments.train import TrainJob
+from research.models.calling import Tree
+from research.training.loop import Outcome
+from research.training.metrics import Metrics
+
+
+class GenerativeJob(TrainJob):
+    def _judging(self) -> dict[str, Any]:
+        return {
+            "validate": functools.partial(self._of_pixels, self._validation),
+            "rank": lambda scores: -scores["loss"],
+            "loss_name": "pixel_loss",
+        }
+
+    def _complete(self, outcome: Outcome) -> dict[str, Any]:
+        outcome.variables, probe = with_best_probe(self.first, self._validation, outcome.variables)
+        outcome.validation = self._score(self._validation, outcome.variables)
+        return {"probe": probe}
+
+    def _further(self, split: Split, variables: Tree) -> Metrics:
+        return {"pixel_loss": self._of_pixels(split, variables)["loss"]}
+
+    def _of_pixels(self, split: Split, variables: Tree) -> Metrics:
+        outputs = self.first.network().map_split(_mean_likelihoods, variables, split)
+        return self.first.trained_by.score(outputs, split.labels)
+
+
+def _mean_likelihoods(model: Any, variables: Tree, inputs: Array) -> Array:
+    return model.apply(variables, inputs, method="log_likelihoods").mean(axis=1, keepdims=True)
