@@ -1,8 +1,6 @@
 """Every command and public function, on small and large data: python -m benchmarks.commands"""
 
 import os
-import subprocess
-import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -11,7 +9,7 @@ import numpy as np
 from absl import app, flags
 from PIL import Image
 
-from benchmarks.harness import in_fresh_process, print_header, print_row, timed
+from benchmarks.harness import in_fresh_process, print_header, print_row, run_module, timed
 
 # A title, the examples, the classes and an image's shape.
 DATA = [
@@ -25,7 +23,7 @@ COMMANDS = {
     "`audit`": "audit {source} --workdir=audit",
     "k-NN, k=5": "main --config=knn --config.k=5 --config.metric=l2 --config.vote=majority {data}",
     "k-NN, 5 folds, 3 values of k": "main --config=knn --config.k=1,5,9 --config.metric=l2 {data}",
-    "`logistic`, at most 30 iterations": "main --config=logistic --config.steps=30 {data}",
+    "`logistic`, two fits of 10 iterations": "main --config=logistic --config.steps=10 {data}",
     "`vit`, 20 steps": f"{_VIT} --workdir=vit",
     "The same with `--fresh`": f"{_VIT} --workdir=vit --fresh",
     "The same, with a checkpoint every 2 steps": f"{_VIT} --config.checkpoint_every=2",
@@ -37,16 +35,15 @@ COMMANDS = {
     "`predict`, 500 files": "predict --workdir=vit new",
     "`predict`, one file": "predict --workdir=vit new/0.jpg",
 }
-QUICK = {
-    **{
-        f"`{name} --help`": f"{name} --help"
-        for name in ("main", "audit", "predict", "evaluate", "export", "report")
-    },
-    "`main --config=vit --help`": "main --config=vit --help",
+HELP = {
+    f"`{name} --help`": f"{name} --help"
+    for name in ("main", "main --config=vit", "audit", "predict", "evaluate", "export", "report")
+}
+MISTAKES = {
     "A mistyped key": "main --config=vit --config.model.widht=8",
     "Keys that conflict": "main --config=vit --config.model.heads=5",
 }
-_TARGETS = {"`predict`, one file": 4, **dict.fromkeys(QUICK, 2)}
+_TARGETS = {"`predict`, one file": 4, **dict.fromkeys(HELP | MISTAKES, 2)}
 
 
 def write_data(folder: Path, count: int, classes: int, shape: tuple[int, ...]) -> str:
@@ -62,36 +59,22 @@ def write_data(folder: Path, count: int, classes: int, shape: tuple[int, ...]) -
         files |= {f"photos/{label}/{n}.jpg": images[n] for n, label in enumerate(labels)}
     else:
         test = np.arange(count) >= count * 5 // 6
-        splits = {"train": ~test, "test": test}
-        np.savez(
-            folder / "data.npz",
-            **{
-                f"{p}_{s}": a[rows]
-                for s, rows in splits.items()
-                for p, a in (("x", images), ("y", labels))
-            },
-        )
+        arrays = {"x_train": images[~test], "y_train": labels[~test]}
+        np.savez(folder / "data.npz", **arrays, x_test=images[test], y_test=labels[test])
     for name, pixels in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(pixels.squeeze()).save(folder / name)
     return "photos" if count < 1000 else "data.npz"
 
 
-def seconds_of(command: str, folder: str, may_fail: bool = False) -> float:
-    module, *words = command.split()
-    given = [sys.executable, "-m", f"research.{module}", *words]
-    environment = os.environ | {"RESEARCH_CACHE": f"{folder}/cache"}
-    seconds, done = timed(
-        lambda: subprocess.run(given, cwd=folder, env=environment, capture_output=True, text=True)
-    )
-    if done.returncode and not may_fail:
-        raise RuntimeError(f"{command}: {done.stderr}")
-    return seconds
+def seconds_of(command: str, folder: str) -> float:
+    status = int(command in MISTAKES.values())
+    return run_module(folder, *command.split(), cwd=folder, status=status).seconds
 
 
 def functions(folder: str, source: str) -> dict[str, float]:
     """First calls, with their compilation, on all of the data or on 1,000 of its images."""
-    os.environ["RESEARCH_CACHE"] = f"{folder}/cache"
+    os.environ["RESEARCH_CACHE"] = folder
     import jax
 
     import research
@@ -129,8 +112,8 @@ def main(_: list[str]) -> None:
         with tempfile.TemporaryDirectory() as folder:
             source = write_data(Path(folder), *sizes)
             names = {"source": source, "data": f"--config.data.source={source}"}
-            found = {t: seconds_of(own.format(**names), folder) for t, own in COMMANDS.items()}
-            found |= {title: seconds_of(own, folder, may_fail=True) for title, own in QUICK.items()}
+            commands = (COMMANDS | HELP | MISTAKES).items()
+            found = {title: seconds_of(own.format(**names), folder) for title, own in commands}
             columns.append(found | in_fresh_process(functions, folder, source))
     print_header(["jax"], ["Seconds", *(title for title, *_ in chosen), "Target"])
     for title in columns[0]:

@@ -1,13 +1,11 @@
 """Every `_micro` model by one recipe: python -m benchmarks.families --fashion=DIR"""
 
-import json
 import re
 import tempfile
-from pathlib import Path
 
 from absl import app, flags
 
-from benchmarks.harness import print_header, print_row, run_main
+from benchmarks.harness import print_header, print_row, run_main, saved
 from research.models import MODELS
 
 FASHION = flags.DEFINE_string("fashion", None, "Fashion-MNIST's IDX files.", required=True)
@@ -28,10 +26,7 @@ def main(_: list[str]) -> None:
                 "--config.batch_size=128",
             )
             seconds, _ = run_main(folder, "--config=vit", *given, *length)
-            record, result = (
-                json.loads(Path(folder, f"run/{file}.json").read_text())
-                for file in ("config", "result")
-            )
+            record, result = saved(folder, "config"), saved(folder)
         scores = [result[split]["accuracy"] for split in ("validation", "test")]
         missed = scores[1] < _ACCURACY or seconds > _SECONDS
         sizes = f"{record['model']['parameters']:,}", f"{record['model']['flops'] / 1e6:.1f} M"

@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.metadata
+import json
 import multiprocessing
 import os
 import platform
@@ -13,7 +14,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from numpy._core._multiarray_umath import __cpu_features__
 
@@ -75,16 +76,42 @@ def timed(function: Callable[..., Result], *arguments: Any) -> tuple[float, Resu
     return time.perf_counter() - start, result
 
 
-def run_main(folder: str, *arguments: str) -> tuple[float, float]:
-    """The seconds and peak megabytes of `research.main`, with its run and its cache in `folder`."""
-    command = [sys.executable, "-m", "research.main", *arguments, f"--workdir={folder}/run"]
+def median_seconds(work: Callable[[], Any], budget: float = 8.0) -> float:
+    """After one call to warm up, of at least three calls."""
+    work()
+    times: list[float] = []
+    while len(times) < 3 or sum(times) < budget:
+        times.append(timed(work)[0])
+    return statistics.median(times)
+
+
+class Ran(NamedTuple):
+    seconds: float
+    megabytes: float  # At its peak.
+
+
+def run_module(
+    folder: str, module: str, *arguments: str, cwd: str | None = None, status: int = 0
+) -> Ran:
+    """A command of `research`, with its cache in `folder`. It must end with this status."""
+    command = [sys.executable, "-m", f"research.{module}", *arguments]
     start, environment = time.perf_counter(), os.environ | {"RESEARCH_CACHE": folder}
     with open(f"{folder}/log", "w") as log:
-        process = subprocess.Popen(command, env=environment, stdout=log, stderr=log)
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise RuntimeError(Path(folder, "log").read_text())
-    return time.perf_counter() - start, usage.ru_maxrss / 1024
+        process = subprocess.Popen(command, cwd=cwd, env=environment, stdout=log, stderr=log)
+        _, ended, usage = os.wait4(process.pid, 0)
+    if os.waitstatus_to_exitcode(ended) != status:
+        raise RuntimeError(f"{command}: {Path(folder, 'log').read_text()}")
+    return Ran(time.perf_counter() - start, usage.ru_maxrss / 1024)
+
+
+def run_main(folder: str, *arguments: str) -> Ran:
+    """With the run in `folder` too."""
+    return run_module(folder, "main", *arguments, f"--workdir={folder}/run")
+
+
+def saved(folder: str, name: str = "result") -> dict[str, Any]:
+    """A JSON file of the run that `run_main` made."""
+    return json.loads(Path(folder, "run", f"{name}.json").read_text())
 
 
 def run_parts(parts: Sequence[Callable[[str], None]], wanted: Sequence[str], source: str) -> None:

@@ -5,8 +5,7 @@ import re
 import numpy as np
 from absl import app, flags
 
-from benchmarks import training_peers as peers
-from benchmarks.harness import in_fresh_process, print_header, print_row, verdict
+from benchmarks.harness import in_fresh_process, median_seconds, print_header, print_row, verdict
 
 ONLY = flags.DEFINE_string("only", "", "Run the cases whose names match this pattern.")
 DEVICE = flags.DEFINE_string("device", "cuda", "torch's device. `cpu` tries the benchmark out.")
@@ -37,7 +36,7 @@ def our_search(metric: str, device: str, *rows: object) -> float:
 
     assert on_cpu() == (device == "cpu"), "JAX and torch are not on the same kind of device."
     train, queries = _rows(*rows)
-    return peers.median_seconds(
+    return median_seconds(
         lambda: Index(train, metric, reuse=False, mesh=local_mesh()).search(queries, _K), budget=3
     )
 
@@ -59,7 +58,7 @@ def torch_search(metric: str, device: str, *rows: object) -> float:
             found.append(scores.topk(_K, largest=False).indices)
         return torch.cat(found).cpu()
 
-    return min(peers.median_seconds(lambda b=batch: search(b), budget=3) for batch in (256, 2048))
+    return min(median_seconds(lambda b=batch: search(b), budget=3) for batch in (256, 2048))
 
 
 def main(_: list[str]) -> None:

@@ -2,8 +2,6 @@
 
 import os
 import statistics
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
@@ -11,7 +9,7 @@ import numpy as np
 from absl import app, flags
 from PIL import Image, ImageOps
 
-from benchmarks.harness import in_fresh_process, print_header, print_row, timed, verdict
+from benchmarks.harness import in_fresh_process, print_header, print_row, run_main, timed, verdict
 from research.data.config import DataConfig
 from research.data.dataset import load_dataset
 
@@ -58,23 +56,10 @@ def write_photos(folder: Path, count: int) -> None:
 
 def streamed_peak(folder: Path, count: int) -> float:
     """The peak megabytes of a whole k-NN command that streams `count` training images."""
-    keys = f"source={folder} train_limit={count} test_limit=200 image_size=64 memory_gb=0.05"
+    keys = ["k=5", "metric=l2", f"data.source={folder}", f"data.train_limit={count}"]
+    keys += ["data.test_limit=200", "data.image_size=64", "data.memory_gb=0.05"]
     with tempfile.TemporaryDirectory() as scratch:
-        command = [
-            sys.executable,
-            "-m",
-            "research.main",
-            "--config=knn",
-            f"--workdir={scratch}/run",
-        ]
-        command += ["--config.k=5", "--config.metric=l2"]
-        command += [f"--config.data.{key}" for key in keys.rsplit(" ", 4)]
-        environment = os.environ | {"RESEARCH_CACHE": scratch}
-        child = subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL)
-        _, status, usage = os.wait4(child.pid, 0)
-    if status != 0:
-        raise RuntimeError(f"{command} failed.")
-    return usage.ru_maxrss / 1024
+        return run_main(scratch, "--config=knn", *(f"--config.{key}" for key in keys)).megabytes
 
 
 def main(_: list[str]) -> None:

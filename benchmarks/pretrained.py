@@ -1,6 +1,5 @@
 """Pretrained models beside timm and transformers: python -m benchmarks.pretrained --cifar=DIR"""
 
-import json
 import tempfile
 from pathlib import Path
 
@@ -9,13 +8,14 @@ from absl import app, flags
 
 from benchmarks.harness import (
     in_fresh_process,
+    median_seconds,
     print_header,
     print_row,
     run_main,
     run_parts,
+    saved,
     verdict,
 )
-from benchmarks.training_peers import median_seconds
 from research.base.devices import has_fast_bfloat16
 
 CIFAR = flags.DEFINE_string("cifar", None, "CIFAR-10 as folders of images.", required=True)
@@ -83,7 +83,7 @@ def _whole_command(folder: str, config: str, **keys: object) -> tuple[float, flo
     """Seconds and test accuracy."""
     given = (f"--config.{key.replace('__', '.')}={value}" for key, value in keys.items())
     seconds, _ = run_main(folder, f"--config={config}", *given)
-    result = json.loads(Path(folder, "run/result.json").read_text())
+    result = saved(folder)
     Path(folder, "run").rename(tempfile.mkdtemp(dir=folder))
     return seconds, result["test"]["accuracy"]
 

@@ -6,13 +6,20 @@ import re
 import subprocess
 import sys
 import tempfile
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from absl import app, flags
 
-from benchmarks.harness import in_fresh_process, print_header, print_row, run_main, timed, verdict
+from benchmarks.harness import (
+    in_fresh_process,
+    print_header,
+    print_row,
+    run_main,
+    saved,
+    timed,
+    verdict,
+)
 from research.base.config import as_dict
 from research.data.dataset import load_dataset
 from research.experiments.catalog import shipped
@@ -46,7 +53,7 @@ CASES = [
 def ours(case: Case, source: str, folder: str) -> tuple[float, float, float]:
     """Seconds, and the validation and test accuracies."""
     seconds, _ = run_main(folder, f"--config={case.config}", f"--config.data.source={source}")
-    result = json.loads(Path(folder, "run/result.json").read_text())
+    result = saved(folder)
     return seconds, result["validation"]["accuracy"], result["test"]["accuracy"]
 
 

@@ -1,8 +1,6 @@
 """Small models beside scikit-learn and torch: python -m benchmarks.training --fashion=DIR"""
 
-import json
 import tempfile
-from pathlib import Path
 from typing import Any
 
 from absl import app, flags
@@ -10,10 +8,12 @@ from absl import app, flags
 from benchmarks import training_peers as peers
 from benchmarks.harness import (
     in_fresh_process,
+    median_seconds,
     print_header,
     print_row,
     run_main,
     run_parts,
+    saved,
     verdict,
 )
 from benchmarks.steps_ours import set_up, steps_of
@@ -30,7 +30,7 @@ def whole_command(config: str, source: str) -> tuple[float, dict[str, Any]]:
     """Seconds and result.json, with an empty cache."""
     with tempfile.TemporaryDirectory() as folder:
         seconds, _ = run_main(folder, f"--config={config}", f"--config.data.source={source}")
-        return seconds, json.loads(Path(folder, "run/result.json").read_text())
+        return seconds, saved(folder)
 
 
 def logistic(source: str) -> None:
@@ -46,7 +46,7 @@ def logistic(source: str) -> None:
 
 def our_epoch(source: str, hidden: tuple[int, ...], batch: int) -> float:
     setup = set_up(source, ModelConfig("mlp", hidden=hidden), batch)
-    return peers.median_seconds(steps_of(setup, -(-len(setup.train) // batch)))
+    return median_seconds(steps_of(setup, -(-len(setup.train) // batch)))
 
 
 def mlp(source: str) -> None:

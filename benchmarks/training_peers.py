@@ -1,24 +1,12 @@
 """The peers of `benchmarks.training`, each at the best settings found for it."""
 
 import itertools
-import statistics
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
-from benchmarks.harness import timed
+from benchmarks.harness import median_seconds, timed
 from research.data.config import DataConfig
 from research.data.dataset import load_dataset
-
-
-def median_seconds(work: Callable[[], Any], budget: float = 8.0) -> float:
-    """After one call to warm up, of at least three calls."""
-    work()
-    times: list[float] = []
-    while len(times) < 3 or sum(times) < budget:
-        times.append(timed(work)[0])
-    return statistics.median(times)
 
 
 def scikit_learn_logistic(source: str) -> tuple[float, float, float]:

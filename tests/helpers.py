@@ -175,7 +175,7 @@ def write_scored_run(path, score, seed=0, **keys):
         "code": {"models/mlp.py": "1"},
     }
     ending = (
-        {"result": {"validation": {"accuracy": score, "loss": score}}}
+        {"result": {"validation": {"accuracy": score, "loss": score, "count": 40}}}
         if score
         else {"diverged": {"step": 3}}
     )

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import pytest
 
 from research import audit
-from tests.helpers import ROOT, read_csv, run_module
+from tests.helpers import ROOT, read_csv, run_module, slow_but
 
 QUICK = ["--config.data.train_limit=100", "--config.data.test_limit=20"]
 
@@ -119,9 +119,9 @@ def test_a_wheel_runs_outside_the_checkout(tmp_path):
     assert len(list(Path("runs").glob("*/report.html"))) == 1
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("keys", [["--config=knn"], ["--config=vit", "--config.steps=3"]])
-def test_a_second_run_of_a_config_compiles_nothing(keys):
+@pytest.mark.parametrize("config", slow_but(["knn", "logistic", "mlp", "vit", "igpt"], "knn"))
+def test_a_second_run_of_a_config_compiles_nothing(config):
+    keys = [f"--config={config}"] + ["--config.steps=3"] * (config != "knn")
     watched = {"JAX_COMPILATION_CACHE_DIR": "", "JAX_EXPLAIN_CACHE_MISSES": "1"}
     runs = [run_module("research.main", *keys, *QUICK, "--fresh", **watched) for _ in range(2)]
     assert [done.returncode for done in runs] == [0, 0]

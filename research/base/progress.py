@@ -46,13 +46,15 @@ def quietly() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def progress(title: str, total: int, always: bool = False) -> Iterator[Callable[[int], None]]:
+def progress(
+    title: str, total: int, always: bool = False, done: int = 0
+) -> Iterator[Callable[[int], None]]:
     """Yields `advance(count)`. Long work that runs share is shown `always`, even `quietly`."""
     if (_quiet.get() and not always) or not hosts.leads():
         yield lambda count: None
         return
     start = last_line = time.monotonic()
-    done = 0
+    before = done
 
     def advance(count: int) -> None:
         nonlocal done, last_line
@@ -65,9 +67,9 @@ def progress(title: str, total: int, always: bool = False) -> Iterator[Callable[
 
     with _bar() as bar:
         if bar:
-            task = bar.add_task(title, total=total)
+            task = bar.add_task(title, total=total, completed=done)
         yield advance
-    say(f"{title}: {done:,} in {time.monotonic() - start:.1f} s")
+    say(f"{title}: {done - before:,} in {time.monotonic() - start:.1f} s")
 
 
 @contextlib.contextmanager

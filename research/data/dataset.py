@@ -9,7 +9,7 @@ import xxhash
 
 from research.base import hosts
 from research.base.errors import UserError, listing
-from research.base.progress import say
+from research.base.progress import remark, say
 from research.data import labels, splits
 from research.data.config import DataConfig
 from research.data.decoding import Decoded, decode_all
@@ -122,13 +122,10 @@ class Dataset:
         """What to fit on and what to validate on: the source's own split, or else a cut."""
         if self.validation is not None:
             return self.train, self.validation
-        held_out = self.validation_mask()
+        fraction, seed = self.config.validation_fraction, (self.config.seed, _VALIDATION_CUT)
+        held_out = _cut(self.train, VALIDATION, fraction, seed)
+        remark(f"Cut {held_out.sum():,} of the training examples for validation.")
         return self.train.take(~held_out), self.train.take(held_out)
-
-    def validation_mask(self) -> np.ndarray:
-        """Which training examples to validate on, when the source has no validation split."""
-        fraction, seed = self.config.validation_fraction, self.config.seed
-        return _cut(self.train, VALIDATION, fraction, (seed, _VALIDATION_CUT))
 
     def seen(self) -> np.ndarray:
         """The digests of what a run learns from or chooses by."""
@@ -230,17 +227,17 @@ def load_dataset(config: DataConfig, view: View | None = None) -> Dataset:
         where[pool[cut]] = TEST
     if sets_aside:
         pool, seed = np.flatnonzero(where == TRAIN), (config.seed, _VALIDATION_CUT)
-        where[pool[_cut(everything.take(pool), VALIDATION, config.validation_fraction, seed)]] = (
-            VALIDATION
-        )
+        cut = _cut(everything.take(pool), VALIDATION, config.validation_fraction, seed)
+        where[pool[cut]] = VALIDATION
     if cuts:
         kept = within_limits(where, targets, config)
         everything, where = everything.take(kept), where[kept]
 
     train, validation, test = (everything.take(where == name) for name in (TRAIN, VALIDATION, TEST))
     kind = f"{len(class_names):,} classes ({listing(class_names)})" if class_names else "regression"
+    validating = f", {len(validation):,} validation" if len(validation) else ""
     say(
-        f"Data: {len(train):,} train, {len(validation):,} validation and {len(test):,} test "
+        f"Data: {len(train):,} train{validating} and {len(test):,} test "
         f"examples of {' x '.join(map(str, decoded.store.shape))}; {kind}."
     )
     _warn_of_leaks(train, {VALIDATION: validation, TEST: test})

@@ -14,6 +14,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 MAX_PIXELS = 150_000_000
 # Pillow knows more, but some of its other readers start programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF", "JPEG2000")
+_UNKNOWN = "not a JPEG, PNG or other known format; convert HEIC, raw and DICOM files first"
 _GREY_MODES = ("1", "L", "LA", "La", "I", "I;16", "I;16L", "I;16B", "I;16N", "F")
 _ORIENTATION = 0x0112
 _MOST_RESIZED = 2**25
@@ -76,7 +77,7 @@ def decode(
                 file = handle.read()
         return _decode(_open(file) if isinstance(file, bytes) else file.copy(), shape, cut)
     except UnidentifiedImageError:
-        reason = "not a JPEG, PNG or other known image format" if file else "the file is empty"
+        reason = _UNKNOWN if file else "the file is empty"
         raise UnreadableError(reason) from None
     except Image.DecompressionBombError:
         raise UnreadableError(f"over the limit of {MAX_PIXELS:,} pixels") from None

@@ -180,7 +180,7 @@ def _by_neighbors(
 
 
 def _neighbors(vectors: np.ndarray, metric: Metric) -> Neighbors:
-    with progress("Comparing examples", len(vectors)) as advance:
+    with progress(f"Comparing examples by {metric}", len(vectors)) as advance:
         depth = min(findings.NEIGHBORS + 1, len(vectors))
         return without_self(Index(vectors, metric, reuse=False).search(vectors, depth, advance))
 

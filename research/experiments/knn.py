@@ -61,6 +61,7 @@ class KNNJob:
 
     def fit(self, folder: RunFolder) -> Work[dict[str, Any]]:
         yield from ()
+        self._keep_rows(folder)
         config, scores, validated = self._config, [], {}
         chosen = Candidate(config.metric[0], config.vote[0], config.k[0])
         if validation := self._validation:
@@ -75,7 +76,6 @@ class KNNJob:
                 "method": validation.method,
             }
         folder.write_metrics({"split": "validation", **score.as_dict()} for score in scores)
-        self._keep_rows(folder)
         return {"chosen": chosen._asdict(), "validation": validated}
 
     def test(self, folder: RunFolder, result: dict[str, Any]) -> dict[str, Any]:

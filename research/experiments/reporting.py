@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from research.base import remote
-from research.base.errors import UserError
+from research.base.errors import UserError, listing
+from research.base.progress import say
 from research.reports import runs
 from research.reports.gathering import read_folders, read_study
 from research.reports.study import publish
@@ -25,6 +26,7 @@ class Choices(NamedTuple):
 
 def report(folders: Sequence[RunFolder], choices: Choices) -> tuple[str, Path | None]:
     """What to print, and the page if that does not name it."""
+    folders = _with_scores(folders)
     kinds = [folder.require_record()["experiment"] for folder in folders]
     first, rules = folders[0], (choices.metric, choices.baseline, choices.any_code)
     if kinds != ["study"] and len(folders) == 1 and choices == Choices():
@@ -38,6 +40,15 @@ def report(folders: Sequence[RunFolder], choices: Choices) -> tuple[str, Path | 
     publish(comparison, output)
     remote.push(output.path)
     return FORMATS[choices.format](comparison), output.report_path
+
+
+def _with_scores(folders: Sequence[RunFolder]) -> Sequence[RunFolder]:
+    """`runs/*` names audits and earlier comparisons too."""
+    others = [f for f in folders if f.require_record()["experiment"] in ("audit", "comparison")]
+    if not others or len(others) == len(folders):
+        return folders
+    say(f"Passed over what has no scores: {listing([folder.path for folder in others])}.")
+    return [folder for folder in folders if folder not in others]
 
 
 def _one_run(folder: RunFolder, kind: str) -> str:

@@ -1,5 +1,6 @@
 """A finished run on other labelled data, read with the run's own classes and preprocessing."""
 
+import contextlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,11 +11,12 @@ from research.base.errors import UserError, listing
 from research.base.progress import say
 from research.data import labels
 from research.data.config import DataConfig
-from research.data.dataset import Split, within_limits
+from research.data.dataset import Split, load_dataset, within_limits
 from research.data.decoding import decode_all
-from research.data.listing import TEST, Listing
+from research.data.listing import TEST, VALIDATION, Listing
 from research.data.seen import was_seen
 from research.data.sources import read_source
+from research.data.stores import Originals
 from research.inference.predictor import RunPredictor
 from research.inference.robustness import check_corruptible, robustness
 
@@ -44,21 +46,11 @@ def evaluate(
 
     unseen_only = split == "auto" and TEST not in examples.splits
     split = "all" if unseen_only else TEST if split == "auto" else split
-    examples = examples.take(np.flatnonzero((examples.splits == split) | (split == "all")))
-    examples, targets = _with_the_runs_labels(examples, predictor)
-    if not len(examples):
-        raise UserError(f"{source} has no labelled {split} examples to score. See --split.")
-
-    def limited(labels: np.ndarray) -> np.ndarray:
-        return within_limits(np.full(len(labels), TEST), labels, config)
-
-    kept = np.arange(len(examples)) if unseen_only else limited(targets)
-    examples = examples.take(kept)
-    decoded = decode_all(examples, config, predictor.view)
-    decoded.check(examples, config.source)
-    scored = Split.of(examples, decoded, targets[kept])
-
-    seen = was_seen(predictor.folder.read_seen(), scored, predictor.view, decoded.whole)
+    if split in (VALIDATION, TEST) and split not in examples.splits:
+        scored, originals = _as_the_run_cut(predictor, config.source, split)
+    else:
+        scored, originals = _as_listed(predictor, examples, config, split, whole=unseen_only)
+    seen = was_seen(predictor.folder.read_seen(), scored, predictor.view, originals)
     if unseen_only and seen.all():
         raise UserError(
             f"The run learned from all of {source}. Add --split=all to score it anyway."
@@ -67,12 +59,46 @@ def evaluate(
         fate = "They are left out" if unseen_only else "They are counted, and flatter the scores"
         say(f"The run learned from {seen.sum():,} of these {len(seen):,} examples. {fate}.")
         scored = scored.take(~seen) if unseen_only else scored
-    scored = scored.take(limited(scored.labels))
+    scored = scored.take(_limited(scored.labels, config))
     checked = map(predictor.view.check_values, scored.batches(predictor.view.at_once))
     scores = predictor.score(checked, scored.labels)
     for key in {"precision", "recall"} & {*scores}:
         scores[key] = dict(zip(predictor.class_names, scores[key], strict=True))
     return scores | ({"robustness": robustness(predictor, scored)} if corrupted else {})
+
+
+def _limited(labels: np.ndarray, config: DataConfig) -> np.ndarray:
+    return within_limits(np.full(len(labels), TEST), labels, config)
+
+
+def _as_listed(
+    predictor: RunPredictor, examples: Listing, config: DataConfig, split: str, whole: bool
+) -> tuple[Split, Originals | None]:
+    """Unless it is wanted `whole`, only what is within the limit is decoded."""
+    examples = examples.take(np.flatnonzero((examples.splits == split) | (split == "all")))
+    examples, targets = _with_the_runs_labels(examples, predictor)
+    if not len(examples):
+        raise UserError(f"{config.source} has no labelled {split} examples to score. See --split.")
+    kept = np.arange(len(examples)) if whole else _limited(targets, config)
+    examples = examples.take(kept)
+    decoded = decode_all(examples, config, predictor.view)
+    decoded.check(examples, config.source)
+    return Split.of(examples, decoded, targets[kept]), decoded.whole
+
+
+def _as_the_run_cut(
+    predictor: RunPredictor, source: str, split: str
+) -> tuple[Split, Originals | None]:
+    config = DataConfig()
+    from_dict(config, predictor.config.data | {"source": source})
+    with contextlib.suppress(UserError):  # Other data may not take the run's keys.
+        data = load_dataset(config, predictor.view)
+        if data.describe()["fingerprint"] == predictor.record["fingerprint"]:
+            return data.test if split == TEST else data.hold_out()[1], data.originals
+    raise UserError(
+        f"{source} has no {split} split, and is not the data that the run cut one from. "
+        "See --split."
+    )
 
 
 def _with_the_runs_labels(examples: Listing, predictor: RunPredictor) -> tuple[Listing, np.ndarray]:

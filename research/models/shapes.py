@@ -51,10 +51,11 @@ class Outline:
 
     def table(self) -> str:
         rows = [("Layer", "Weights", "Output", "Parameters", "FLOPs")]
-        for layer in self.layers:
+        for layer, like in self._condensed():
             weights = ", ".join(f"{name} {shape}" for name, shape in layer.weights.items())
             output = "" if layer.output is None else str(layer.output)
-            rows.append((layer.name, weights, output, f"{layer.parameters:,}", f"{layer.flops:,}"))
+            counts = f"{layer.parameters:,}", f"{layer.flops:,}"
+            rows.append((layer.name, f"as in {like}" if like else weights, output, *counts))
         rows.append(("Total", "", str(self.output), f"{self.parameters:,}", f"{self.flops:,}"))
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         line = "{:{}}  {:{}}  {:{}}  {:>{}}  {:>{}}"
@@ -62,6 +63,19 @@ class Outline:
             line.format(*(part for pair in zip(row, widths, strict=True) for part in pair))
             for row in rows
         )
+
+    def _condensed(self) -> Iterator[tuple[Layer, str | None]]:
+        """A top module with the layers of an earlier one is one row, which names that one."""
+        modules, firsts = collections.defaultdict(list), dict[str, str]()
+        for layer in self.layers:
+            modules[layer.name.partition("/")[0]].append(layer)
+        for name, layers in modules.items():
+            inside = [(x.name.removeprefix(name), x.weights, x.output, x.flops) for x in layers]
+            if (first := firsts.setdefault(str(inside), name)) == name or len(layers) == 1:
+                yield from ((layer, None) for layer in layers)
+            else:
+                weights = {f"{x.name}/{k}": shape for x in layers for k, shape in x.weights.items()}
+                yield Layer(name, weights, None, sum(x.flops for x in layers)), first
 
 
 class _LayerError(UserError):

@@ -82,7 +82,7 @@ class Layout:
         kinds = [*dict.fromkeys(re.findall(self.unused, " ".join(others)))]
         remark(
             f"Loaded {name}: {len(used):,} tensors, {sum(v.size for v in ours.values()):,} values."
-            + f" {len(others):,} more take no part in its outputs ({listing(kinds)})."
+            + f" Its outputs do not depend on {len(others):,} more ({listing(kinds)})."
             * bool(others)
         )
         variables = unflatten_dict(ours, sep="/")

@@ -137,6 +137,11 @@ class Comparison:
         pairs = [pair for pair in self._pairs(variant, split) if pair[0]]
         return estimate(difference for _, difference in pairs)
 
+    def sizes(self, split: str) -> set[int]:
+        """How many examples the scores that are shown were taken on."""
+        runs = (run for variant in self.variants for run in variant.scores(split, self.metric))
+        return {run.result[split]["count"] for run in runs}
+
     def notes(self) -> list[str]:
         """All that a reader of the table must know of what is missing from it."""
         runs, notes = [run for variant in self.variants for run in variant.runs], []

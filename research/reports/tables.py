@@ -52,7 +52,17 @@ def tabulate(comparison: Comparison) -> Table:
             ]
     rows = [list(row) for row in zip(*columns.values(), strict=True)]
     winner = ranked.index(comparison.winner) if comparison.winner else None
-    return Table(list(columns), rows, range(1, 1 + len(keys)), winner, notes + comparison.notes())
+    notes += _sizes(comparison) + comparison.notes()
+    return Table(list(columns), rows, range(1, 1 + len(keys)), winner, notes)
+
+
+def _sizes(comparison: Comparison) -> list[str]:
+    parts = [
+        f"{' to '.join(f'{end:,}' for end in sorted({min(sizes), max(sizes)}))} {split}"
+        for split in _SPLITS
+        if (sizes := comparison.sizes(split))
+    ]
+    return [f"Each score is on {' or '.join(parts)} examples."] if parts else []
 
 
 def for_terminal(comparison: Comparison) -> str:

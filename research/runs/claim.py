@@ -94,8 +94,9 @@ class Destination:
         if self.workdir is not None:
             first = remote.local(self.workdir)
         else:
-            label = f"{self.name}-{Path(record['config']['data']['source']).stem}"
-            first = Path("runs", folder_name(label, record["config"]))
+            config = record["config"]
+            source, features = Path(config["data"]["source"]), Path(config.get("features") or "")
+            first = Path("runs", folder_name(f"{self.name}-{source.stem}-{features.name}", config))
         beside = (
             Path(f"{first if first.name else first.resolve()}-{n}") for n in itertools.count(2)
         )

@@ -63,7 +63,7 @@ class Loop:
         state, outcome = self._begin(list(earlier_lines))
         step, done = int(state.step), self._is_done(state)
         save_due = time.monotonic() + _SECONDS_APART
-        with interrupts.held_back(), progress("Training steps", total - step) as advance:
+        with interrupts.held_back(), progress("Training steps", total, done=step) as advance:
             while not done:
                 began, before = time.monotonic(), step
                 count = min(pace, total - step, *(period - step % period for period in periods))

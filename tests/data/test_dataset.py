@@ -23,7 +23,7 @@ def test_duplicates_and_groups_never_cross_a_cut_or_a_fold():
     groups = np.arange(300) // 5
     np.savez("data.npz", x=x, y=x // 50, groups=groups)
     data = load("data.npz")
-    folds, held_out = data.folds(3), data.validation_mask()
+    folds, held_out = data.folds(3), np.isin(data.train.rows, data.hold_out()[1].rows)
     pairs = [(data.train, data.test), (data.train.take(held_out), data.train.take(~held_out))]
     for a, b in [*pairs, (data.train.take(folds == 0), data.train.take(folds != 0))]:
         assert not set(a.load().ravel()) & set(b.load().ravel())

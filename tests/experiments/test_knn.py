@@ -31,7 +31,7 @@ def test_every_score_the_choice_and_the_test_match_the_oracle(method):
     x, y = data.train.load(), data.train.labels
     held_out = {
         "folds": [data.folds(5) == fold for fold in range(5)],
-        "split": [data.validation_mask()],
+        "split": [np.isin(data.train.rows, data.hold_out()[1].rows)],
         "loo": np.eye(len(x), dtype=bool),
     }[method]
 

@@ -106,7 +106,6 @@ def test_another_budget_reuses_the_supernet_of_a_regression_in_a_bucket(command)
     )
 
 
-@pytest.mark.slow
 def test_a_search_resumes_and_its_winner_is_an_ordinary_config(command, monkeypatch):
     write_blobs(shape=(6, 6, 3))
     write = RunFolder.write_measurements

@@ -47,7 +47,8 @@ def test_a_dry_run_prints_the_table_and_writes_nothing(command):
     flags = ["--config.model.depths=2,2,18,2", "--config.model.name=swin_tiny", "--dry_run"]
     status, output = command("--config=vit", *flags, "--config.data.image_size=32", *QUICK)
     assert status == 0
-    assert "stage2_block17/mlp/up" in output
+    assert "stage2_block0/mlp/up" in output
+    assert re.search(r"stage2_block17 +as in stage2_block0 ", output)
     assert not Path("run").exists()
 
 

@@ -129,6 +129,18 @@ def test_evaluation_leaves_out_what_the_run_learned_from(command, photos):
     assert (scores["count"], "flatter" in messages) == (36, True)
 
 
+def test_evaluation_cuts_a_missing_split_as_the_run_did(command, photos):
+    keys = "steps=5", "batch_size=8", "data.seed=3", "data.validation_fraction=0.3"
+    result = make_run(command, "mlp", *keys, source="d/train")
+    shutil.move("d/train", "moved")
+    for split in ("validation", "test"):
+        scores, _ = scores_of(command, "moved", f"--split={split}")
+        assert scores["count"] == result[split]["count"]
+        assert scores["loss"] == pytest.approx(result[split]["loss"])
+    status, output = command("--workdir=run", "d/test", "--split=validation", module=evaluate)
+    assert (status, "not the data that the run cut one from" in output) == (1, True)
+
+
 def test_evaluation_reads_the_column_that_the_run_was_trained_on(command, photos):
     files = sorted(Path("d/train").rglob("*.jpg"))
     for name, rows in (("a.csv", files[:24]), ("b.csv", files[24:])):

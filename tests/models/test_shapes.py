@@ -31,6 +31,16 @@ def test_a_users_layers_are_counted():
     ]
 
 
+def test_repeated_blocks_take_a_row_each_and_the_rows_add_up():
+    found = outline(models.create("tnt_micro", 10), (32, 32, 3))
+    rows = found.table().splitlines()[1:-1]
+    counts = [[int(cell.replace(",", "")) for cell in row.split()[-2:]] for row in rows]
+    assert [sum(column) for column in zip(*counts, strict=True)] == [found.parameters, found.flops]
+    assert [row.split()[:4] for row in rows if "outer2" in row] == [
+        ["outer2", "as", "in", "outer0"]
+    ]
+
+
 def test_a_model_larger_than_memory_is_not_allocated():
     found = outline(models.create("mlp", 10, hidden=(10**6, 10**6)), (784,))
     assert "kernel (1000000, 1000000)" in found.table()

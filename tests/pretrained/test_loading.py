@@ -38,7 +38,7 @@ def test_transformers_layout_squashes_and_gives_the_same_model(capsys):
     np.testing.assert_allclose(
         loaded.preprocess(image)[0], (squashed / 255 - MEAN) / STD, atol=1e-6
     )
-    assert "1 more take no part in its outputs (pooler)" in capsys.readouterr().err
+    assert "do not depend on 1 more (pooler)" in capsys.readouterr().err
     other = pretrained.load(write_timm("other"))
     assert (loaded.model, loaded.class_names) == (other.model, other.class_names)
     jax.tree.map(np.testing.assert_array_equal, loaded.variables, other.variables)

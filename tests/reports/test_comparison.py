@@ -151,3 +151,13 @@ def test_the_latex_table_and_a_figure_compile(hostile):
         ["pdftotext", "paper.pdf", "-"], capture_output=True, text=True, check=True
     ).stdout
     assert all(part in text for part in ("<script>", "100% & $x", "84.44"))
+
+
+def test_a_comparison_says_its_sizes_and_passes_over_an_earlier_one(compare):
+    write_scored_run("r-a", 0.5, batch_size=1)
+    write_scored_run("r-b", 0.6, batch_size=2)
+    rows, output = compare()
+    assert "Each score is on 40 validation examples." in output
+    shutil.move("out", "r-earlier")
+    again, output = compare()
+    assert (again, "Passed over what has no scores: r-earlier" in output) == (rows, True)

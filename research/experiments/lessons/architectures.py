@@ -12,18 +12,14 @@ from research.runs.folder import RunFolder
 
 
 def check(config: AnyExperiment, data: Dataset) -> None:
-    if not isinstance(config, TrainExperiment) or config.optimizer.solves:
+    if not isinstance(config, TrainExperiment) or config.optimizer.name == "lbfgs":
         raise UserError("This study is of models that train by steps.")
-
-
-def images_trained_on(config: TrainExperiment, examples: int) -> float:
-    epoch = Order(examples, config.batch_size, config.seed).steps_per_epoch
-    return config.total_steps(epoch) / epoch * examples
 
 
 def measure(config: TrainExperiment, shared: Shared, folder: RunFolder) -> dict[str, Any]:
     found = cost.measure(config, shared, folder)
-    seconds, images = found["training_seconds"], images_trained_on(config, found["examples"])
+    epoch = Order(found["examples"], config.batch_size, config.seed).steps_per_epoch
+    seconds, images = found["training_seconds"], config.total_steps(epoch) * config.batch_size
     return {
         "training_rate": images / seconds if seconds else None,
         "prediction_rate": 1 / found["prediction_seconds"],

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from research.base.errors import UserError
+from research.data.order import Order
 from research.experiments.configs import TrainExperiment
 from research.experiments.lessons.architectures import check as check
-from research.experiments.lessons.architectures import images_trained_on
 from research.experiments.shared import Shared
 from research.experiments.study import SEED_KEYS
 from research.runs.folder import RunFolder
@@ -47,8 +47,10 @@ def check_together(records: Sequence[Record]) -> None:
 
 def measure(config: TrainExperiment, shared: Shared, folder: RunFolder) -> dict[str, Any]:
     model, examples = folder.require_record()["model"], len(shared.hold_out()[0])
+    epoch = Order(examples, config.batch_size, config.seed).steps_per_epoch
+    seen = config.total_steps(epoch) / epoch * examples
     return {
         "size": model["parameters"],
         "examples": examples,
-        "compute": _PASSES * model["flops"] * images_trained_on(config, examples),
+        "compute": _PASSES * model["flops"] * seen,
     }
