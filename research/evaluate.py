@@ -25,7 +25,7 @@ def main(argv: list[str]) -> None:
         "auto",
         _SPLITS,
         "train, validation, test or all. By default the test split, or if the source has none, "
-        "every example that the run did not learn from.",
+        "every example that the run did not learn from. A missing split is cut as the run cut it.",
         values,
     )
     flags.DEFINE_boolean("robustness", False, "Also score corrupted copies of the images.", values)

@@ -9,7 +9,7 @@ import xxhash
 
 from research.base import hosts
 from research.base.errors import UserError, listing
-from research.base.progress import remark, say
+from research.base.progress import say
 from research.data import labels, splits
 from research.data.config import DataConfig
 from research.data.decoding import Decoded, decode_all
@@ -124,7 +124,7 @@ class Dataset:
             return self.train, self.validation
         fraction, seed = self.config.validation_fraction, (self.config.seed, _VALIDATION_CUT)
         held_out = _cut(self.train, VALIDATION, fraction, seed)
-        remark(f"Cut {held_out.sum():,} of the training examples for validation.")
+        say(f"Cut {held_out.sum():,} of the training examples for validation.")
         return self.train.take(~held_out), self.train.take(held_out)
 
     def seen(self) -> np.ndarray:

@@ -19,6 +19,7 @@ from research.training.learner import CONVERGED
 
 _MOST_VALUES = 2**29  # Of features. Past these, evenly spaced examples stand for the split.
 _SOLVER = TrainConfig(steps=2000, optimizer=OptimizerConfig("lbfgs", l2=1.0, tolerance=1e-4))
+_AS_THEY_ARE = Normalization((0.0,), (1.0,), eight_bit=False)  # One program serves every layer.
 
 
 def with_best_probe(
@@ -56,10 +57,11 @@ def _fitted(setup: Setup, train: Split, features: np.ndarray) -> tuple[Tree, boo
     """It is penalised on standardised features, and returned for them as they are."""
     mean, std = features.mean(axis=0, dtype=float), features.std(axis=0, dtype=float)
     scaling = Normalization(tuple(mean), tuple(np.where(std > 1e-6, std, 1)), eight_bit=False)
-    split = dataclasses.replace(train, store=MemoryStore(features), rows=np.arange(len(train)))
+    store = MemoryStore(scaling.stage(features))
+    split = dataclasses.replace(train, store=store, rows=np.arange(len(train)))
     zeros = np.zeros((len(mean), setup.outline.output[0]), np.float32)
     start = {"params": {"head": {"kernel": zeros, "bias": zeros[0]}}}
-    solver = Convex(_SOLVER, scaling, setup.objective, split, start, setup.plan.splitting.mesh)
+    solver = Convex(_SOLVER, _AS_THEY_ARE, setup.objective, split, start, setup.plan.splitting.mesh)
     solved = solver.advance(solver.place(fetch(solver.start())), solver.steps)
     head = fetch(solver.variables(solved))["params"]["head"]
     return scaling.folded(head), int(solved.status) == CONVERGED

@@ -27,6 +27,7 @@ from research.training.metrics import Metrics
 from research.training.plan import stack_size
 
 _CODE = (
+    "base/algebra",
     "data",
     "models",
     "training",

@@ -47,7 +47,7 @@ def evaluate(
     unseen_only = split == "auto" and TEST not in examples.splits
     split = "all" if unseen_only else TEST if split == "auto" else split
     if split in (VALIDATION, TEST) and split not in examples.splits:
-        scored, originals = _as_the_run_cut(predictor, config.source, split)
+        scored, originals = _as_the_run_cut(predictor, config.source, split, keys)
     else:
         scored, originals = _as_listed(predictor, examples, config, split, whole=unseen_only)
     seen = was_seen(predictor.folder.read_seen(), scored, predictor.view, originals)
@@ -57,7 +57,7 @@ def evaluate(
         )
     if seen.any():
         fate = "They are left out" if unseen_only else "They are counted, and flatter the scores"
-        say(f"The run learned from {seen.sum():,} of these {len(seen):,} examples. {fate}.")
+        say(f"The run learned or chose by {seen.sum():,} of these {len(seen):,} examples. {fate}.")
         scored = scored.take(~seen) if unseen_only else scored
     scored = scored.take(_limited(scored.labels, config))
     checked = map(predictor.view.check_values, scored.batches(predictor.view.at_once))
@@ -87,14 +87,23 @@ def _as_listed(
 
 
 def _as_the_run_cut(
-    predictor: RunPredictor, source: str, split: str
+    predictor: RunPredictor, source: str, split: str, keys: Mapping[str, Any]
 ) -> tuple[Split, Originals | None]:
-    config = DataConfig()
-    from_dict(config, predictor.config.data | {"source": source})
+    config, record = DataConfig(), predictor.record
+    is_stepped = record["experiment"] == "train" and predictor.config.optimizer.name != "lbfgs"
+    if split == VALIDATION and not (is_stepped or VALIDATION in record["counts"]):
+        raise UserError(
+            "The run was fitted on its validation examples too, once they were scored. "
+            "Their score is in its result.json."
+        )
+    reading = {key: value for key, value in keys.items() if key != "test_limit"}
+    from_dict(config, {**predictor.config.data, **reading, "source": source})
     with contextlib.suppress(UserError):  # Other data may not take the run's keys.
         data = load_dataset(config, predictor.view)
-        if data.describe()["fingerprint"] == predictor.record["fingerprint"]:
-            return data.test if split == TEST else data.hold_out()[1], data.originals
+        cut = data.test if split == TEST else data.hold_out()[1]
+        same = data.describe()["fingerprint"] == record["fingerprint"]
+        if same and record["scored_on"][split] == [cut.identity()]:
+            return cut, data.originals
     raise UserError(
         f"{source} has no {split} split, and is not the data that the run cut one from. "
         "See --split."

@@ -141,6 +141,20 @@ def test_evaluation_cuts_a_missing_split_as_the_run_did(command, photos):
     assert (status, "not the data that the run cut one from" in output) == (1, True)
 
 
+def test_evaluation_cuts_no_split_that_was_fitted_on_or_has_other_labels(command, photos):
+    files = sorted(Path("d/train").rglob("*.jpg"))
+    rows = [(file, number // 12, number % 3) for number, file in enumerate(files)]
+    with open("t.csv", "w", newline="") as table:
+        csv.writer(table).writerows([("file", "label", "second"), *rows])
+    make_run(command, "knn", "k=1,3", source="t.csv")
+    for flags, message in (
+        (["--split=validation"], "fitted on its validation examples"),
+        (["--split=test", "--config.data.label_column=second"], "not the data"),
+    ):
+        status, output = command("--workdir=run", "t.csv", *flags, module=evaluate)
+        assert (status, message in output) == (1, True)
+
+
 def test_evaluation_reads_the_column_that_the_run_was_trained_on(command, photos):
     files = sorted(Path("d/train").rglob("*.jpg"))
     for name, rows in (("a.csv", files[:24]), ("b.csv", files[24:])):
