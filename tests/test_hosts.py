@@ -112,6 +112,7 @@ def test_eight_devices_and_two_hosts_train_as_one_device_does(start, model, shar
     write_blobs(count=44, shape=(8, 8, 3))
     flags = ["--config=vit", "--config.data.source=blobs.npz", "--config.batch_size=16", *model]
     flags += ["--config.epochs=2", "--config.optimizer.name=sgd", "--config.augment.mixup=0.5"]
+    flags.append("--config.precision=float32")  # Rounding in bfloat16 is over the tolerance.
     finish(start(*flags, "--workdir=one", hosts=1))
     flags.append(f"--config.shard_parameters={sharded}")
     finish(start(*flags, "--workdir=eight", hosts=1, devices=8))
