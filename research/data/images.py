@@ -171,4 +171,5 @@ def _frame(image: Image.Image, size: tuple[int, int], framing: Framing) -> Image
     box = np.concatenate([corner, corner + size])
     if resized.prod() > _MOST_RESIZED:  # A thin strip would be enlarged to gigabytes.
         return image.resize(size, resample, tuple(box * np.tile(own / resized, 2)))
-    return image.resize(tuple(resized), resample).crop(tuple(box))
+    # Pillow 13.1 cannot crop by NumPy's integers.
+    return image.resize(resized.tolist(), resample).crop(box.tolist())
