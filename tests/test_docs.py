@@ -82,6 +82,7 @@ def test_a_pages_examples_run(name, user, command):
             exec(text, names)
         for line in text.replace("\\\n", "").splitlines() * (language == "sh"):
             line = line.replace("=DIR", "=blobs.npz").replace("STUDY...", "STUDY")
+            line = line.replace("runs/*", " ".join(map(str, Path().glob("runs/*"))))
             if words := shlex.split(line, comments=True):
                 run_line(words, command)
 
