@@ -62,8 +62,8 @@ def partition(
     for rows in sorted(members.values(), key=len, reverse=True):
         parts[rows] = dealer.unit(classes[rows].tolist())
     singles = order[alone]
-    for rows in np.split(singles, np.unique(classes[singles], return_index=True)[1])[1:]:
-        parts[rows] = dealer.singles(classes[rows[0]], len(rows))
+    for own in np.split(singles, np.unique(classes[singles], return_index=True)[1])[1:]:
+        parts[own] = dealer.singles(classes[own[0]], len(own))
     return parts
 
 
