@@ -19,6 +19,7 @@ from research.data.sources import read_source
 from research.data.stores import Originals
 from research.inference.predictor import RunPredictor
 from research.inference.robustness import check_corruptible, robustness
+from research.runs.record import is_stepped
 
 # What says how labels were read, and so carries over to any source that has a use for it.
 _INHERITED = ("file_column", "label_column", "data_dir", "target", "seed", "memory_gb")
@@ -90,8 +91,7 @@ def _as_the_run_cut(
     predictor: RunPredictor, source: str, split: str, keys: Mapping[str, Any]
 ) -> tuple[Split, Originals | None]:
     config, record = DataConfig(), predictor.record
-    is_stepped = record["experiment"] == "train" and predictor.config.optimizer.name != "lbfgs"
-    if split == VALIDATION and not (is_stepped or VALIDATION in record["counts"]):
+    if split == VALIDATION and not (is_stepped(record) or VALIDATION in record["counts"]):
         raise UserError(
             "The run was fitted on its validation examples too, once they were scored. "
             "Their score is in its result.json."

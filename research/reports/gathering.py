@@ -10,7 +10,7 @@ from research.base.errors import UserError, check_choice, listing
 from research.reports.comparison import Comparison, Run, Variant
 from research.reports.scores import label_of
 from research.runs.folder import RunFolder
-from research.runs.record import flatten
+from research.runs.record import flatten, is_stepped
 
 _SEEDS_AND_PLACES = ("seed", "data.seed", "data.source")
 
@@ -92,7 +92,7 @@ def _runs_in(folder: RunFolder, any_code: bool) -> list[_Found]:
             f"{folder.path} is a run of {record['experiment']}, with no score to compare."
         )
     config = record["config"]
-    seed = config["seed"] if config.get("optimizer", {}).get("name", "lbfgs") != "lbfgs" else None
+    seed = config["seed"] if is_stepped(record) else None
     return [_Found(Run(folder, seed, config["data"]["seed"]))]
 
 

@@ -70,6 +70,11 @@ def hash_code(names: tuple[str, ...]) -> dict[str, str]:
     }
 
 
+def is_stepped(record: Record) -> bool:
+    """Whether it was trained by minibatches. k-NN and a solver have nothing random."""
+    return record["config"].get("optimizer", {}).get("name", "lbfgs") != "lbfgs"
+
+
 def digest_of(arrays: Any) -> str:
     """Of the values in a tree of arrays."""
     digest = xxhash.xxh3_128()
