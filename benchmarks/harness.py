@@ -14,19 +14,18 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from numpy._core._multiarray_umath import __cpu_features__
 
 from research.base.parallel import core_count
 
-Result = TypeVar("Result")
 Work = Callable[[], int]  # It returns how many things it did.
 _ROUNDS, _SECONDS = 3, 0.4
 _prepared: list[Work] = []
 
 
-def in_fresh_process(function: Callable[..., Result], *arguments: Any) -> Result:
+def in_fresh_process[Result](function: Callable[..., Result], *arguments: Any) -> Result:
     """So that nothing is already compiled, and no other library's threads are spinning."""
     with _process() as pool:
         return pool.submit(function, *arguments).result()
@@ -70,7 +69,7 @@ def race(cases: Sequence[dict[str, Contender]]) -> Iterator[dict[str, float]]:
         yield {name: statistics.median(each[name] for each in rounds) for name in own}
 
 
-def timed(function: Callable[..., Result], *arguments: Any) -> tuple[float, Result]:
+def timed[Result](function: Callable[..., Result], *arguments: Any) -> tuple[float, Result]:
     start = time.perf_counter()
     result = function(*arguments)
     return time.perf_counter() - start, result

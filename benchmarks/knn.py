@@ -2,7 +2,6 @@
 
 import dataclasses
 import importlib
-import importlib.metadata
 import itertools
 import math
 import re
@@ -29,7 +28,6 @@ class Case:
     data: str
     metric: str
     target: float | None = None
-    oldest_jax_target: float | None = None
     k: int = 5
     single: bool = False  # Time one query to a fitted classifier.
 
@@ -40,11 +38,11 @@ class Case:
 
 
 CASES = [
-    Case("CIFAR-10", "l1", 20, 8),
-    Case("CIFAR-10", "l2", 3, 1.5),
+    Case("CIFAR-10", "l1", 20),
+    Case("CIFAR-10", "l2", 3),
     Case("CIFAR-10", "cosine"),
-    Case("Fashion-MNIST", "l1", 10, 8),
-    Case("Fashion-MNIST", "l2", 3, 1.5),
+    Case("Fashion-MNIST", "l1", 10),
+    Case("Fashion-MNIST", "l2", 3),
     *(Case(f"random {n}", m, t) for n in (3072, 784) for m, t in (("l1", 4), ("l2", 3))),
     *(Case(d, m, 1.3) for d in ("Gaussian", "clustered") for m in ("l2", "cosine")),
     *(Case("CIFAR-10", m, k=100) for m in ("l1", "l2")),
@@ -110,7 +108,6 @@ def time_peer(case: Case, path: Path, peer: str) -> float:
 def main(_: list[str]) -> None:
     columns = ["Case", "Ours", "faiss", "scikit-learn", "torch", "Speed-up", "Target"]
     print_header(["jax", "faiss-cpu", "scikit-learn", "torch"], columns)
-    oldest_jax = importlib.metadata.version("jax").startswith("0.10.")
     cases = [case for case in CASES if re.search(ONLY.value, case.name)]
     with tempfile.TemporaryDirectory() as folder:
         for case in cases:
@@ -122,8 +119,7 @@ def main(_: list[str]) -> None:
                 ours.append(in_fresh_process(time_ours, case, path))
                 peers.append(in_fresh_process(time_peer, case, path, peer))
             median = statistics.median(ours)
-            target = case.oldest_jax_target if oldest_jax else case.target
-            print_row(case.name, median, *peers, *verdict(min(peers) / median, target))
+            print_row(case.name, median, *peers, *verdict(min(peers) / median, case.target))
 
 
 if __name__ == "__main__":

@@ -186,8 +186,8 @@ setup() {
   fi
   on all "mkdir -p research && tar -xzf research.tgz -C research && cd research &&
     (python3 -m pip --version || (sudo apt-get update && sudo apt-get install -y python3-pip)) &&
-    python3 -m pip install --user uv && python3 -m uv venv --allow-existing --python 3.12 .venv &&
-    python3 -m uv pip install --python .venv --constraint constraints.txt --editable . 'jax[tpu]'"
+    python3 -m pip install --user uv && python3 -m uv venv --allow-existing --python 3.14 .venv &&
+    python3 -m uv pip install --python .venv --constraint constraints.txt --editable '.[tpu]'"
 }
 
 identity() {

@@ -48,6 +48,12 @@ SMALL_MODELS = {
 }
 
 
+def needs(program, found):
+    """Skips a test whose program is missing, unless $REQUIRED_PROGRAMS names it, as in CI."""
+    required = program in os.environ.get("REQUIRED_PROGRAMS", "").split()
+    return pytest.mark.skipif(not (found or required), reason=f"needs {program}")
+
+
 def slow_but(names, *quick, without="none"):
     """As parameters of a test."""
     kept = (name for name in names if without not in name)

@@ -126,3 +126,20 @@ def test_a_second_run_of_a_config_compiles_nothing(config):
     runs = [run_module("research.main", *keys, *QUICK, "--fresh", **watched) for _ in range(2)]
     assert [done.returncode for done in runs] == [0, 0]
     assert ["COMPILATION CACHE MISS" in done.stderr for done in runs] == [True, False]
+
+
+@pytest.mark.usefixtures("hasty")
+@pytest.mark.parametrize(
+    ("flags", "precision"),
+    [
+        (["--config=knn"], "exact distances in integers"),
+        (["--config=knn", "--sweep=k=1,3", "--config.metric=cosine"], "exact distances in float64"),
+        (["--config=mlp", "--config.steps=1"], "float32"),
+        (["--config=mlp", "--config.steps=1", "--config.precision=bfloat16"], "bfloat16"),
+    ],
+)
+def test_a_run_names_its_devices_and_precision_once_before_it_works(flags, precision, command):
+    output = command(*flags, *QUICK)[1]
+    (line,) = re.findall("Devices: .*", output)
+    assert re.match(rf"Devices: .*CPU \(\d+ cores\).*\. Precision: {precision}\.", line)
+    assert output.index(line) < output.index("Testing" if "knn" in flags[0] else "Training in")

@@ -30,6 +30,9 @@ def blocks(page):
     return re.findall(r"^```(sh|python)\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
 
 
+WITH_EXAMPLES = [name for name, page in PAGES.items() if blocks(page)]
+
+
 @pytest.fixture
 def user(monkeypatch):
     """What the docs take a reader to have. A folder stands in for each hub model."""
@@ -63,7 +66,7 @@ def run_line(words, command):
         assert status == 0, f"{words}: {output}"
 
 
-@pytest.mark.parametrize("name", slow_but([n for n in PAGES if blocks(PAGES[n])], "audit.md"))
+@pytest.mark.parametrize("name", slow_but(WITH_EXAMPLES, "README.md", "audit.md"))
 def test_a_pages_examples_run(name, user, command):
     code = "".join(text for _, text in blocks(PAGES[name]))
     if "=DIR" in code:
@@ -87,7 +90,9 @@ def test_a_pages_examples_run(name, user, command):
                 run_line(words, command)
 
 
-@pytest.mark.parametrize("page", [*PAGES.values(), ROOT / "WORKSPACE.md"], ids=lambda p: p.name)
+@pytest.mark.parametrize(
+    "page", [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")], ids=lambda p: p.name
+)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
         target = page.parent / path if path else page

@@ -16,7 +16,7 @@ from numpy._core._multiarray_umath import __cpu_features__
 
 from research.base import hosts
 from research.base.errors import UserError
-from research.base.parallel import reuse_freed_memory
+from research.base.parallel import core_count, reuse_freed_memory
 from research.base.paths import cache_folder
 
 AXIS = "batch"
@@ -76,6 +76,15 @@ def local_mesh() -> Mesh:
     return Mesh(np.array([_only.get()] if _only.get() else jax.local_devices()), (AXIS,))
 
 
+def describe(mesh: Mesh, precision: str) -> str:
+    """The line with which a run names its devices and its precision."""
+    kind = f"CPU ({core_count()} cores)" if on_cpu() else mesh.local_devices[0].device_kind
+    several_hosts = f" on {hosts.count()} hosts" if hosts.count() > 1 else ""
+    if on_cpu() and len(mesh.local_devices) > 1:
+        return f"Devices: {kind} as {mesh.size} devices{several_hosts}. Precision: {precision}."
+    return f"Devices: {mesh.size} x {kind}{several_hosts}. Precision: {precision}."
+
+
 def free_bytes(mesh: Mesh) -> int:
     """On each device, if it says."""
     memory = mesh.local_devices[0].memory_stats() or {}
@@ -128,8 +137,8 @@ def gpu_generation() -> int:
 
 
 def has_fast_bfloat16() -> bool:
-    if on_cpu():  # An earlier JAX converts them to float32 first.
-        return __cpu_features__.get("AVX512BF16", False) and jax.__version_info__ >= (0, 11)
+    if on_cpu():
+        return __cpu_features__.get("AVX512BF16", False)
     return not 0 < gpu_generation() < 8
 
 

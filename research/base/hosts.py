@@ -9,14 +9,13 @@ import re
 import subprocess
 import sys
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from research.base import watcher
 from research.base.errors import UserError
 
-Value = TypeVar("Value")
 _BYTES_AT_ONCE = 2**24
 
 
@@ -76,7 +75,7 @@ def join(how: str, patience: int) -> None:
     gather(None)  # The first exchange connects them, and is the only one that cannot wait long.
 
 
-def gather(value: Value) -> list[Value]:
+def gather[Value](value: Value) -> list[Value]:
     """Every host's value, in their order."""
     if count() == 1:
         return [value]
@@ -94,7 +93,7 @@ def gather(value: Value) -> list[Value]:
     return [pickle.loads(content) for content in received]
 
 
-def by_leader(work: Callable[[], Value]) -> Value:
+def by_leader[Value](work: Callable[[], Value]) -> Value:
     """The leader's result on every host, or its `UserError`."""
     if count() == 1:
         return work()

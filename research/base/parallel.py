@@ -8,12 +8,9 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 import threadpoolctl
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # From malloc.h.
 _REUSED_BYTES = 2**28
@@ -70,7 +67,9 @@ class _OneBlasThread:
 one_blas_thread = _OneBlasThread()
 
 
-def thread_map(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+def thread_map[Item, Result](
+    function: Callable[[Item], Result], items: Iterable[Item]
+) -> Iterator[Result]:
     """For work that releases the interpreter lock: NumPy, XLA and image codecs."""
     workers = min(core_count(), 8)
     if workers == 1 or (isinstance(items, Sized) and len(items) == 1):
@@ -78,7 +77,9 @@ def thread_map(function: Callable[[Item], Result], items: Iterable[Item]) -> Ite
     return _map(ThreadPoolExecutor(workers), workers, function, items)
 
 
-def process_map(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+def process_map[Item, Result](
+    function: Callable[[Item], Result], items: Iterable[Item]
+) -> Iterator[Result]:
     """For work that holds the lock. Unlike multiprocessing, loky does not re-run the script."""
     import loky
 
@@ -89,7 +90,7 @@ def process_map(function: Callable[[Item], Result], items: Iterable[Item]) -> It
     return _map(loky.ProcessPoolExecutor(workers, timeout=10), workers, function, items)
 
 
-def _map(
+def _map[Item, Result](
     pool: Executor, workers: int, function: Callable[[Item], Result], items: Iterable[Item]
 ) -> Iterator[Result]:
     """Takes items only a little ahead of the results, so that memory stays bounded."""

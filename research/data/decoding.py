@@ -12,7 +12,7 @@ import numpy as np
 import PIL
 import xxhash
 
-from research.base import hosts
+from research.base import hosts, optional
 from research.base.errors import UserError
 from research.base.parallel import core_count, process_map, thread_map
 from research.base.progress import progress
@@ -76,6 +76,7 @@ def decode_all(examples: Listing, config: DataConfig, view: View | None = None) 
         shape,
         framing,
         hosts.count(),
+        optional.is_installed("grain"),
     )
     # The stamp is taken before the files are read, so an edit in between is noticed next time.
     survey = cached(
@@ -149,8 +150,13 @@ def _keeps(
     count: int, shape: Shape, framing: Framing | None, sizes: np.ndarray, config: DataConfig
 ) -> bool:
     """Whether to hold the resized images in memory, given the `sizes` of some originals."""
+    gigabytes = count * math.prod(shape) / 1e9
+    if gigabytes > config.memory_gb:
+        feature = f"Streaming {gigabytes:.3g} GB of images"
+        optional.require("grain", feature, "raise data.memory_gb to hold them in memory")
+        return False
     enlarged = shape.height * shape.width >= _MUCH_ENLARGED * sizes.prod(axis=1).max()
-    return count * math.prod(shape) <= config.memory_gb * 1e9 and not (framing and enlarged)
+    return not (framing and enlarged and optional.is_installed("grain"))
 
 
 def _decode_pass(

@@ -125,7 +125,7 @@ class _Streamed:
         return Supply(inputs, self._labels, examples, np.int32(1))
 
 
-@functools.partial(jax.jit, static_argnames=("shape", "least_area"))
+@jax.jit(static_argnames=("shape", "least_area"))
 def _boxes(
     seed: Array, step: Array, examples: Array, sizes: Array, shape: Shape, least_area: float
 ) -> Array:

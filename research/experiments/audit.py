@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from research.base.devices import cache_compilations
+from research.base import devices
 from research.base.errors import UserError
 from research.base.progress import progress, say
 from research.data import images, labels
@@ -42,7 +42,7 @@ class Finding(NamedTuple):
 def run(config: Audit, destination: Destination) -> RunFolder:
     destination.check()
     config.resolve()
-    cache_compilations()
+    devices.cache_compilations()
     borrowed = None
     if config.features:
         from research.experiments.backbones import Borrowed  # Slow to import.
@@ -64,6 +64,7 @@ def run(config: Audit, destination: Destination) -> RunFolder:
     with dataclasses.replace(destination, make_way=True).claim(record) as folder:
         if folder.finished:
             return folder
+        say(devices.describe(devices.local_mesh(), config.with_features("exact distances")))
         readable = np.setdiff1d(everything.rows, list(decoded.faults))
         features = None
         if borrowed and borrowed.extractor:

@@ -29,6 +29,10 @@ class Inputs(Section):
         """The keys that other keys leave without effect, and why."""
         return {} if self.features else {"features_precision": "without features"}
 
+    def with_features(self, precision: str) -> str:
+        """Adds the precision of the features, if there are any, to that of a run's own work."""
+        return f"{precision}, on {self.features_precision} features" if self.features else precision
+
     def resolve(self) -> None:
         """Spells paths so that they mean the same from any working directory."""
         self.data.resolve()

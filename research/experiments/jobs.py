@@ -21,6 +21,7 @@ class Job(Protocol):
     """A config that has been checked against its data."""
 
     record: Record
+    hardware: str  # The line that names its devices and precision.
     stack: tuple[Hashable, int]  # Jobs with one key are best run this many at a time, stacked.
 
     def describe(self) -> str:
@@ -63,6 +64,7 @@ def run(
         if complete:
             say(f"{folder.path} is already finished. Add --fresh to run it again.")
             return folder
+        say(job.hardware)
         result = result or drive([job.fit(folder)])[0]
         result["test"] = job.test(folder, result)
         if hosts.leads():

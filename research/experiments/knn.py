@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from research.base.devices import cache_compilations
+from research.base import devices
 from research.base.errors import UserError
 from research.base.progress import progress
 from research.data.dataset import Dataset, Split
@@ -44,7 +44,10 @@ class KNNJob:
                 "k-NN needs classes, but these labels are numbers with fractions. "
                 "Set data.target=class if they do name classes."
             )
-        cache_compilations()
+        devices.cache_compilations()
+        in_integers = data.train.store.dtype == np.uint8 and "cosine" not in config.metric
+        precision = f"exact distances in {'integers' if in_integers else 'float64'}"
+        self.hardware = devices.describe(devices.make_mesh(), config.with_features(precision))
         check_k(max(config.k), len(data.train), "training examples")
         # A study ranks its members, so even a lone setting is validated there.
         chooses = in_study or config.candidates > 1 or config.validation != "auto"

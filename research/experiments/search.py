@@ -65,6 +65,7 @@ def run(config: Search, destination: Destination, final: bool) -> tuple[RunFolde
     place = dataclasses.replace(destination, workdir=str(home / "supernet"))
     with place.claim(job.record) as supernet:
         if not supernet.finished:
+            say(job.hardware)
             supernet.write_result(drive([job.fit(supernet)])[0])
         scorer = _Scorer(setup, within, supernet)
         candidates = evolution.evolve(within, scorer, setup.rank, base.seed)

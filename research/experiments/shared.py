@@ -4,7 +4,7 @@ import collections
 import json
 import threading
 from collections.abc import Callable, Hashable, Mapping
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from research.base.config import as_dict
 from research.data.dataset import Dataset, Split, load_dataset
@@ -13,8 +13,6 @@ from research.runs.folder import RunFolder
 
 if TYPE_CHECKING:
     from research.experiments.backbones import Borrowed
-
-Made = TypeVar("Made")
 
 
 class Shared:
@@ -26,7 +24,7 @@ class Shared:
         self._made: dict[Hashable, Any] = {}
         self._locks: dict[Hashable, Any] = collections.defaultdict(threading.Lock)
 
-    def once(self, key: Hashable, make: Callable[[], Made]) -> Made:
+    def once[Made](self, key: Hashable, make: Callable[[], Made]) -> Made:
         with self._locks[key]:
             if key not in self._made:
                 self._made[key] = make()

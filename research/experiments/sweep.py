@@ -99,26 +99,28 @@ def _check(request: Request, datasets: Datasets) -> list[tuple[Record, Any]]:
     study, members = request.study, request.members
     devices.prepare_for_models()
     # This starts JAX, so that the CPU stays one device: whole runs share its cores better.
-    seat = seats_for(study, members)[0]
+    seats = seats_for(study, members)
     for what, label in (("baseline", study.baseline), ("chosen", study.chosen)):
         if label is not None:
             check_choice(what, label, list(dict.fromkeys(member.label for member in members)))
-    found = {}
+    found, hardware = {}, dict[str, None]()
     for number in sorted(range(len(members)), key=lambda n: Datasets.key(members[n].config)):
         member = members[number]
         with _about(member):
             if isinstance(member.config, TrainExperiment):
                 member.config.check()
         shared = datasets.get(member.config)
-        with _about(member), devices.only(seat):
+        with _about(member), devices.only(seats[0]):
             job = prepare(member.config, shared, request.sources, member.variant)
             _check_metric(study.metric, member, shared)
             if study.lesson:
                 lessons.check(study.lesson, member.config, shared.data)
-        found[number] = job.record, job.stack
+        found[number], hardware[job.hardware] = (job.record, job.stack), None
     check_comparable(records := [record for record, _ in found.values()], study.metric)
     if study.lesson:
         lessons.check_together(study.lesson, records)
+    for line in hardware:
+        say(line if len(seats) == 1 else f"{line} Up to {len(seats)} runs go side by side.")
     return [found[number] for number in range(len(members))]
 
 

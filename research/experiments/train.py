@@ -5,7 +5,7 @@ import functools
 from collections.abc import Hashable
 from typing import Any
 
-from research.base import hosts
+from research.base import devices, hosts
 from research.base.progress import remark
 from research.data.dataset import Split
 from research.experiments.configs import TrainExperiment
@@ -66,11 +66,9 @@ class TrainJob:
             own_code.deciding(sources, config.own_code),
             shared.borrowed_code,
         )
-        size = (
-            1
-            if self.first.streams
-            else stack_size(config, self.first.outline, self.first.plan.splitting)
-        )
+        plan = self.first.plan
+        self.hardware = devices.describe(plan.splitting.mesh, config.with_features(plan.precision))
+        size = 1 if self.first.streams else stack_size(config, self.first.outline, plan.splitting)
         self.stack: tuple[Hashable, int] = (
             (self.first.program_key, config.steps, config.epochs),
             size,
@@ -97,7 +95,7 @@ class TrainJob:
             {
                 "training_seconds": outcome.seconds,
                 "devices": [device.device_kind for device in final.plan.splitting.mesh.devices],
-                "precision": "bfloat16" if final.plan.bfloat16 else "float32",
+                "precision": final.plan.precision,
             }
         )
         return result

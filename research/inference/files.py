@@ -4,7 +4,6 @@ import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 
@@ -16,7 +15,6 @@ from research.inference.predictor import Predictor, as_columns
 
 # A class and its probability, or a number and nothing; or why the file has no answer.
 Answer = tuple[str | float, str | float] | UserError
-Result = TypeVar("Result")
 
 
 def find_images(paths: Sequence[str]) -> list[str]:
@@ -47,7 +45,7 @@ def embed_files(predictor: Predictor, paths: Sequence[str]) -> Iterator[np.ndarr
     return _for_each(predictor.view, paths, lambda images: predictor.embed([images]))
 
 
-def _for_each(
+def _for_each[Result](
     view: View, paths: Sequence[str], work: Callable[[np.ndarray], Iterable[Result]]
 ) -> Iterator[Result | UserError]:
     view.check_takes_files()

@@ -1,6 +1,5 @@
 """Distances as pure functions, for use under `jit`, `vmap` and `grad`."""
 
-import functools
 from collections.abc import Callable
 from typing import Literal, get_args
 
@@ -82,7 +81,7 @@ def _checked(rows: ArrayLike, name: str) -> Array | np.ndarray:
     return rows
 
 
-@functools.partial(jax.jit, static_argnames=("metric", "dtype"))
+@jax.jit(static_argnames=("metric", "dtype"))
 def _pairwise(a: Array, b: Array, metric: Metric, dtype: np.dtype) -> Float[Array, "a b"]:
     a, b = (rows.reshape(len(rows), -1).astype(dtype) for rows in (a, b))
     to_all = jax.vmap(_FUNCTIONS[metric], in_axes=(None, 0))

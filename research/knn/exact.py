@@ -117,7 +117,7 @@ def _padded_copy(rows: np.ndarray) -> np.ndarray:
     return copy
 
 
-@functools.partial(jax.jit, static_argnames="metric")
+@jax.jit(static_argnames="metric")
 def _pair_sums(
     queries: Shaped[Array, "queries features"],
     rows: Shaped[Array, "rows features"],

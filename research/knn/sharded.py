@@ -109,7 +109,7 @@ class ShardedRows:
         return Points(self._exact.rows, cosine=self._exact.metric == "cosine")
 
 
-@functools.partial(jax.jit, static_argnames=("depth", "l1", "mesh"))
+@jax.jit(static_argnames=("depth", "l1", "mesh"))
 def nearest_on_devices(
     tiles: Shaped[Array, "tiles rows features"],
     real: Int[Array, ""],

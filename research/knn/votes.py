@@ -1,6 +1,5 @@
 """From neighbours to class probabilities."""
 
-import functools
 import math
 import numbers
 from collections.abc import Iterator
@@ -25,7 +24,7 @@ def check_vote(vote: object, temperature: object) -> None:
         raise UserError(f"temperature must be a positive number, not {temperature!r}.")
 
 
-@functools.partial(jax.jit, static_argnames=("num_classes", "vote"))
+@jax.jit(static_argnames=("num_classes", "vote"))
 def class_probabilities(
     distances: Float[ArrayLike, "queries neighbors"],
     labels: Int[ArrayLike, "queries neighbors"],

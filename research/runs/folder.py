@@ -9,7 +9,7 @@ import re
 import shutil
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ParamSpec
+from typing import Any
 
 import numpy as np
 
@@ -21,10 +21,9 @@ from research.runs.record import FORMAT_VERSION, Record
 
 BEST = "best"  # The checkpoint that predicts.
 _OF_EVERY_RECORD = {"format_version", "experiment", "code"}
-Arguments = ParamSpec("Arguments")
 
 
-def leader_only(write: Callable[Arguments, None]) -> Callable[Arguments, None]:
+def leader_only[**Arguments](write: Callable[Arguments, None]) -> Callable[Arguments, None]:
     """For a function that writes to a run folder. On other hosts it does nothing."""
 
     @functools.wraps(write)

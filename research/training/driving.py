@@ -1,12 +1,10 @@
 """Serving the steps that training loops ask for, so that several can share each dispatch."""
 
 from collections.abc import Generator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from research.base.errors import Stopped
 from research.training.learner import State
-
-Result = TypeVar("Result")
 
 
 class Request(NamedTuple):
@@ -16,10 +14,10 @@ class Request(NamedTuple):
 
 
 # It yields requests, and is sent the state after at least one and at most so many steps.
-Work = Generator[Request, State, Result]
+type Work[Result] = Generator[Request, State, Result]
 
 
-def drive(works: Sequence[Work[Result]], slots: int = 1) -> list[Result]:
+def drive[Result](works: Sequence[Work[Result]], slots: int = 1) -> list[Result]:
     """Runs these to their ends. With several `slots`, their learners are stacked."""
     results: dict[int, Any] = {}
     states: dict[int, State] = dict.fromkeys(range(len(works)))

@@ -27,6 +27,10 @@ class Plan(NamedTuple):
     bfloat16: bool = False
     small: bool = False  # Whether it is a small model on a CPU.
 
+    @property
+    def precision(self) -> str:
+        return "bfloat16" if self.bfloat16 else "float32"
+
 
 def cache_sized(outline: Outline) -> int:
     """How many examples a CPU should take at once."""

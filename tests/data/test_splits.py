@@ -60,8 +60,7 @@ def test_duplicates_and_groups_chain_together():
     assert units[4] != units[0]
 
 
-def test_groups_that_tie_fall_alike_under_every_python():
-    """From 3.12 on, `sum` of floats rounds in another way."""
+def test_groups_that_tie_keep_the_split_that_stored_runs_have():
     labels, units = np.arange(36) % 4, np.arange(36) * 7 // 3 % 36 // 7
     parts = partition(labels, units, [1.0, 1.0], [0])
     assert "".join(map(str, parts)) == "000111000111111000011100011111100011"

@@ -47,8 +47,8 @@ def weights(run):
     return np.concatenate([leaf.ravel() for leaf in jax.tree.leaves(run.variables)])
 
 
-@pytest.mark.slow
-def test_stacked_runs_share_one_step_match_lone_ones_and_outlive_a_diverged_one():
+@pytest.mark.parametrize("seeds", [3, pytest.param(5, marks=pytest.mark.slow)])
+def test_stacked_runs_share_one_step_match_lone_ones_and_outlive_a_diverged_one(seeds):
     """In a process of its own, which has one device."""
     keys = {
         "model__dropout": 0.2,
@@ -58,22 +58,23 @@ def test_stacked_runs_share_one_step_match_lone_ones_and_outlive_a_diverged_one(
     }
     flags = [f"--config.{key.replace('__', '.')}={value}" for key, value in keys.items()]
     axes = ["--sweep=model.initializer=he,xavier", "--sweep=optimizer.learning_rate=0.01,1e30"]
-    for seeds, program in (("0,1,2", "other batches"), ("0,1,2,3,4", "the same batches")):
+    # Three seeds give stacks of runs with different batches. Two more give stacks that share them.
+    for count in sorted({3, seeds}):
         done = run_module(
             "research.main",
             *BASE,
             *flags,
             *axes,
-            f"--sweep=seed={seeds}",
+            f"--sweep=seed={','.join(map(str, range(count)))}",
             JAX_LOG_COMPILES="1",
             JAX_DISABLE_MOST_OPTIMIZATIONS="1",
         )
         assert done.returncode == 0, done.stderr[-3000:]
-        assert "Compiling jit(stacked)" in done.stderr, program
+        assert "Compiling jit(stacked)" in done.stderr, count
         assert "Compiling jit(many)" not in done.stderr
         assert done.stderr.count("Compiling jit(stacked)") <= 2
-    assert "0 of 5 (5 diverged)" in done.stdout
-    for initializer, seed in (("he", 1), ("xavier", 4)):
+    assert f"0 of {seeds} ({seeds} diverged)" in done.stdout
+    for initializer, seed in (("he", 0), ("xavier", seeds - 1)):
         (member,) = Path("study/runs").glob(
             f"initializer-{initializer}-learning_rate-0.01-seed-{seed}-*"
         )

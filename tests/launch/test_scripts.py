@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.helpers import ROOT
+from tests.helpers import ROOT, needs
 
 AWKWARD = ["--config=a b", "it's", '"$(touch hacked)"', "`touch hacked`;", "x\ny", "*", "", "\\&"]
 SLICE = ["--name=slice", "--zone=here-a", "--project=p", "--poll=0"]
@@ -54,13 +54,13 @@ def lines_of(name):
     return [json.loads(line) for line in Path(name).read_text().splitlines()]
 
 
-@pytest.mark.skipif(not shutil.which("shellcheck"), reason="needs shellcheck")
+@needs("shellcheck", found=shutil.which("shellcheck"))
 def test_the_scripts_pass_shellcheck():
-    scripts = sorted(ROOT.glob("launch/*.sh"))
+    scripts = [*ROOT.glob("launch/*.sh"), *ROOT.glob("scripts/*.sh"), ROOT / ".ci/run"]
     done = subprocess.run(
         ["shellcheck", "-x", *scripts], cwd=ROOT, capture_output=True, check=False
     )
-    assert (len(scripts), done.stdout.decode()) == (4, "")
+    assert (len(scripts), done.stdout.decode()) == (6, "")
 
 
 @pytest.mark.parametrize("route", ROUTES)

@@ -2,19 +2,19 @@
 
 import html
 import json
+import os
 import re
 import shutil
 import subprocess
 from pathlib import Path
 
 import numpy as np
-import pytest
 
 from research.data.sources import POINTS
-from tests.helpers import HOSTILE, write_blobs
+from tests.helpers import HOSTILE, needs, write_blobs
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="needs Chromium")
+CHROMIUM = "chromium-browser" if shutil.which("chromium-browser") else "chromium"
+pytestmark = needs("chromium", found=shutil.which(CHROMIUM))
 
 PROBE = """<script>
 addEventListener("load", () => {
@@ -39,12 +39,16 @@ def look_at(page, actions=""):
     )
     flags = [
         "--headless",
-        "--no-sandbox",
         "--disable-gpu",
         "--window-size=1100,800",
         "--user-data-dir=profile",
     ]
+    if hasattr(os, "geteuid") and os.geteuid() == 0:  # Chromium's sandbox refuses root.
+        flags.append("--no-sandbox")
     offline = [
+        "--disable-quic",
+        "--disable-sync",
+        "--no-first-run",
         "--host-resolver-rules=MAP * ~NOTFOUND",
         "--disable-background-networking",
         "--disable-component-update",

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from research.base.errors import UserError
+from research.base.optional import require
 from research.base.paths import PACKAGE
 from research.base.progress import say
 from research.data.config import DataConfig
@@ -40,6 +41,7 @@ def read_source(config: DataConfig, optional: Collection[str] = ()) -> Listing:
 
 def _recognise(config: DataConfig) -> Reader:
     if config.source.startswith("tfds:"):
+        require("tensorflow_datasets", "A tfds: source", "give the data as files")
         from research.data.sources import tfds  # Slow to import.
 
         keys = (*_TFDS_KEYS, "file_column", "label_column", "group_column", "target")

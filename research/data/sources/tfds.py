@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import dataclasses
-import importlib.util
 import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,6 +13,7 @@ import tensorflow_datasets as tfds
 from tensorflow_datasets.proto import tf_example_pb2
 
 from research.base.errors import UserError, check_choice, listing, suggestion
+from research.base.optional import is_installed
 from research.base.progress import progress, say
 from research.data import labels
 from research.data.cache import Arrays, cached
@@ -98,7 +98,7 @@ def _prepared_builder(name: str, config: DataConfig) -> Any:
             ) from None
     if builder.is_prepared():
         return builder
-    if importlib.util.find_spec("tensorflow") is None:
+    if not is_installed("tensorflow"):
         raise UserError(
             f"{name} is not in {builder.data_dir} yet, and preparing it needs TensorFlow. "
             "Install the `tensorflow` extra: pip install '.[tensorflow]' in the checkout."

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import numpy as np
@@ -12,7 +12,6 @@ from research.base.devices import host_device
 from research.base.parallel import thread_map
 
 Rows = Shaped[np.ndarray, "rows features"]
-AnyArray = TypeVar("AnyArray", np.ndarray, jax.Array)
 
 
 class Probe(NamedTuple):
@@ -36,7 +35,7 @@ def on_host(arrays: Any) -> Any:
     return jax.device_put(arrays, host_device())
 
 
-def compact(scores: AnyArray) -> AnyArray:
+def compact[AnyArray: (np.ndarray, jax.Array)](scores: AnyArray) -> AnyArray:
     """Scores as 6 bits of exponent and 10 of mantissa, to halve the memory that is scanned.
 
     This never reverses an order, so a score at most its limit still is when both are compact.

@@ -9,7 +9,6 @@ The sums are scaled by `gain` and rounded to codes z, so with e for a code's L1 
 The score is the left side. With groups of one and uint8 rows it is the exact distance.
 """
 
-import functools
 import math
 from collections.abc import Sequence
 
@@ -132,7 +131,7 @@ def _features_first(codes: np.ndarray) -> UInt8[np.ndarray, "... slabs passes un
     return einops.rearrange(codes, pattern, slabs=slabs, unroll=_UNROLL)
 
 
-@functools.partial(jax.jit, compiler_options={"xla_cpu_prefer_vector_width": 512})
+@jax.jit(compiler_options={"xla_cpu_prefer_vector_width": 512})
 def _scores(tiles: Sequence[Array], queries: Sequence[Array]) -> UInt16[Array, "rows queries"]:
     """|a - b| as a + b - 2 min(a, b), which leaves two instructions in the inner loop."""
     query_codes, query_totals = queries

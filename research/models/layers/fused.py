@@ -62,7 +62,7 @@ def agrees(kernel: Kernel, tokens: int, depth: int) -> bool:
     random, width = np.random.default_rng(0), _TRIAL_HEADS * depth
     qkv, back = (random.normal(size=(2, 4, tokens, n * width)).astype(jnp.bfloat16) for n in (3, 1))
 
-    @functools.partial(jax.jit, static_argnums=0)
+    @jax.jit(static_argnums=0)
     @functools.partial(jax.vmap, in_axes=(None, 0, 0))  # As in a study's stacked runs.
     def results(kernel: Kernel, qkv: Array, back: Array) -> list[Array]:
         mixed, backward = jax.vjp(lambda qkv: kernel(qkv, _TRIAL_HEADS), qkv)
