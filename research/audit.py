@@ -5,6 +5,7 @@ from research.base.errors import UserError
 from research.base.progress import printable
 from research.experiments.configs import Audit
 from research.runs.claim import Destination
+from research.runs.trust import trusting
 
 
 def main(argv: list[str]) -> None:
@@ -22,7 +23,9 @@ def main(argv: list[str]) -> None:
     from research.experiments import audit  # Slow to import, and not needed to answer mistakes.
     from research.reports.audit import summary
 
-    print(printable(summary(audit.run(config, Destination("audit", values.workdir, values.fresh)))))
+    with trusting(values.trust_code):
+        folder = audit.run(config, Destination("audit", values.workdir, values.fresh))
+    print(printable(summary(folder)))
 
 
 if __name__ == "__main__":

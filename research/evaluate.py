@@ -12,6 +12,7 @@ _READER_KEYS = (
     "file_column",
     "label_column",
     "split_column",
+    "group_column",
     "data_dir",
     "test_split",
     "test_limit",
@@ -45,7 +46,8 @@ def main(argv: list[str]) -> None:
 
     keys = {key: values[f"config.data.{key}"] for key in _READER_KEYS}
     given = {key: flag.value for key, flag in keys.items() if flag.present}
-    scores = evaluate(load(values.workdir), sources[0], values.split, given, values.robustness)
+    run = load(values.workdir, trust_code=values.trust_code)
+    scores = evaluate(run, sources[0], values.split, given, values.robustness)
     print(json.dumps(scores, indent=2))
 
 

@@ -20,8 +20,10 @@ def main(argv: list[str]) -> None:
     from research.pretrained import export
     from research.pretrained.from_runs import read_run
     from research.runs.folder import RunFolder
+    from research.runs.trust import trusting
 
-    export(read_run(RunFolder(remote.local(values.workdir))), file)
+    with trusting(values.trust_code):
+        export(read_run(RunFolder(remote.local(values.workdir))), file)
     print(printable(f"Wrote {file}: {file.stat().st_size / 1e6:,.1f} MB."))
 
 

@@ -13,9 +13,10 @@ from research.base.errors import UserError
 from research.base.progress import printable, quietly, say
 from research.experiments import catalog
 from research.experiments.configs import AnyExperiment, Search, TrainExperiment
-from research.experiments.study import SEED_KEYS, Study, members_of
+from research.experiments.study import SEED_KEYS, Study, members_of, partial_overrides
 from research.runs.claim import Destination
 from research.runs.own_code import Sources
+from research.runs.trust import trusting
 
 if TYPE_CHECKING:
     from research.reports.comparison import Comparison
@@ -25,6 +26,11 @@ if TYPE_CHECKING:
 def main(argv: list[str]) -> None:
     values = _define_flags()
     cli.parse(values, argv, known_only=True)
+    with trusting(values.trust_code):
+        _run(values, argv)
+
+
+def _run(values: flags.FlagValues, argv: list[str]) -> None:
     if values.config is None:
         if values.help:
             _print_help(values, "Add --config=NAME to --help to see that config's keys.")
@@ -93,6 +99,7 @@ def _run_study(
     study = config if isinstance(config, Study) else Study(config)
     with quietly():
         members = members_of(study, overrides, axes)
+        remarks = partial_overrides(members, overrides)
         for key, value in sorted(overrides.items(), key=lambda item: item[0] != "model.name"):
             with contextlib.suppress(UnknownKeyError):  # Only some variants may have it.
                 override(study.base, key, value)
@@ -104,7 +111,7 @@ def _run_study(
 
     from research.experiments import sweep
 
-    request = sweep.Request(study, members, sources, values.final, shard)
+    request = sweep.Request(study, members, sources, values.final, shard, remarks)
     if values.dry_run:
         print(printable(sweep.dry_run(request)))
     else:
@@ -115,7 +122,7 @@ def _conclude(folder: "RunFolder", comparison: "Comparison") -> None:
     from research.reports.tables import for_terminal
 
     print(printable(f"{for_terminal(comparison)}Report: {folder.report_path}"))
-    if not comparison.winner and not any(variant.pending for variant in comparison.variants):
+    if not comparison.winners and not any(variant.pending for variant in comparison.variants):
         which = "The chosen variant" if comparison.chosen else "Every variant"
         raise UserError(f"{which} has a run that diverged, so none is tested.")
 

@@ -42,7 +42,8 @@ def main(argv: list[str]) -> None:
     from research.inference.files import embed_files, find_images, predict_files
     from research.inference.loading import load
 
-    files, predictor = find_images(paths), load(values.workdir, pretrained=values.pretrained)
+    files = find_images(paths)
+    predictor = load(values.workdir, pretrained=values.pretrained, trust_code=values.trust_code)
     if output:
         done = _write_embeddings(
             _readable(files, embed_files(predictor, files)), len(files), output

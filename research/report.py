@@ -8,8 +8,8 @@ from research.base import flags as cli
 from research.base import remote
 from research.base.errors import UserError, check_choice
 from research.base.progress import printable, say
-from research.reports.scores import SCORES
 from research.runs.folder import RunFolder
+from research.runs.scores import SCORES
 
 
 def main(argv: list[str]) -> None:

@@ -109,6 +109,12 @@ def write_image(path, pixels=None, **options):
     return path
 
 
+def scene(seed, side=32):
+    """A smooth random picture, unlike that of any other seed."""
+    coarse = np.random.default_rng(seed).integers(0, 256, (4, 4, 3), np.uint8)
+    return np.asarray(Image.fromarray(coarse).resize((side, side), Image.Resampling.BICUBIC))
+
+
 def write_tree(root, folders, count=5):
     for folder in folders:
         for number in range(count):

@@ -52,8 +52,8 @@ def _explained(error: Exception) -> str | None:
         reason = text.removeprefix("RESOURCE_EXHAUSTED: ").partition("\n")[0][:120].rstrip(".")
         return (
             f"{reason or 'Out of memory'}.\nTo need less memory: "
-            "raise accumulation, set model.remat or shard_parameters, or lower batch_size, "
-            "data.image_size or data.memory_gb."
+            "set model.remat or shard_parameters, raise accumulation if the model has no "
+            "BatchNorm, or lower batch_size, data.image_size or data.memory_gb."
         )
     if hosts.count() > 1 and re.search("gloo|nccl|coordination service", text, re.IGNORECASE):
         first_line = text.partition("\n")[0][:300]
@@ -74,12 +74,20 @@ def run_flags() -> flags.FlagValues:
     """The flags of a command that writes a run folder."""
     values = folder_flags("The run folder, also as gs://BUCKET/NAME. By default, one under runs/.")
     flags.DEFINE_boolean("fresh", False, "Start again beside an earlier run.", values)
+    define_trust_code(values)
     return values
+
+
+def define_trust_code(values: flags.FlagValues) -> None:
+    doc = "Let a run from someone else execute the Python code that it stored."
+    flags.DEFINE_boolean("trust_code", False, doc, values)
 
 
 def finished_run_flags() -> flags.FlagValues:
     """The flags of a command that reads a run folder."""
-    return folder_flags("A finished run's folder.")
+    values = folder_flags("A finished run's folder.")
+    define_trust_code(values)
+    return values
 
 
 def folder_flags(doc: str) -> flags.FlagValues:

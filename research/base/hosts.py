@@ -4,7 +4,6 @@ All of them must make the same calls here in the same order. With one, each call
 """
 
 import os
-import pickle
 import re
 import subprocess
 import sys
@@ -13,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from research.base import watcher
+from research.base import watcher, wire
 from research.base.errors import UserError
 
 _BYTES_AT_ONCE = 2**24
@@ -76,12 +75,12 @@ def join(how: str, patience: int) -> None:
 
 
 def gather[Value](value: Value) -> list[Value]:
-    """Every host's value, in their order."""
+    """Every host's value, in their order. It must be of the types that `wire` encodes."""
     if count() == 1:
         return [value]
     from jax.experimental.multihost_utils import process_allgather
 
-    own = np.frombuffer(pickle.dumps(value), np.uint8)
+    own = np.frombuffer(wire.encode(value), np.uint8)
     sizes = process_allgather(np.array(divmod(len(own), 2**30), np.int32)).astype(int) @ [2**30, 1]
     width = min(max(256, 1 << int(sizes.max()).bit_length()), _BYTES_AT_ONCE)  # Few shapes.
     received = [bytearray() for _ in sizes]
@@ -90,7 +89,7 @@ def gather[Value](value: Value) -> list[Value]:
         pieces = process_allgather(np.pad(piece, (0, width - len(piece))))
         for content, size, piece in zip(received, sizes, pieces, strict=True):
             content += piece[: max(size - start, 0)].tobytes()
-    return [pickle.loads(content) for content in received]
+    return [wire.decode(content) for content in received]
 
 
 def by_leader[Value](work: Callable[[], Value]) -> Value:

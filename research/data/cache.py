@@ -4,6 +4,7 @@ import contextlib
 import zipfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,11 @@ def cached(
     if not all(hosts.gather(bool(arrays))) and worth_keeping(arrays := compute()):
         _keep(path, arrays)
     return arrays
+
+
+def source_of(*modules: ModuleType) -> str:
+    """For a key, so that an edit to the code that computes an entry makes a new one."""
+    return "".join(Path(module.__file__ or "").read_text("utf-8") for module in modules)
 
 
 def recall(key: str, digests: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -15,9 +15,14 @@ class DataConfig(Section):
     source: str = option("sample", "`sample`, `tfds:NAME`, or the path of a folder or file.")
     image_size: int | None = option(
         None,
-        "Resize the shorter side to this and crop the centre. Unset, small images keep their size.",
+        "The height and width to resize images to. Unset, small images keep their size.",
         least=1,
         below=4097,
+    )
+    resize: Literal["auto", "squash", "crop"] = option(
+        "auto",
+        "`squash` resizes the whole image, and `crop` takes its centre. `auto` squashes, but keeps "
+        "a checkpoint's own crop for each image of which that leaves half or more.",
     )
     crop_fraction: float | None = option(
         None,
@@ -25,10 +30,15 @@ class DataConfig(Section):
         least=0.1,
         most=1,
     )
+    value_range: tuple[float, ...] | None = option(
+        None,
+        "LOW,HIGH: the values that become black and white in image files of over 8 bits. Unset, "
+        "the range of the training images.",
+    )
     shots: int | None = option(None, "Train on this many examples of each class.", least=1)
     train_limit: int | None = option(None, "Train on a stratified subset of this size.", least=1)
     validation_limit: int | None = option(
-        None, "Limit the source's validation split, or the one that hold_out cuts.", least=1
+        None, "Validate on a stratified subset of this size.", least=1
     )
     test_limit: int | None = option(None, "Test on a stratified subset of this size.", least=1)
     seed: int = option(0, "Fixes splits, limits and folds.", least=0)
@@ -36,10 +46,21 @@ class DataConfig(Section):
         0.1, "The share cut for validation if the source has none.", above=0, below=1
     )
     hold_out: bool = option(
-        False, "Cut validation data before limits apply, and never fit any model on it."
+        False, "Never fit on the validation cut, not even k-NN or a linear model for its test."
     )
     test_fraction: float = option(
         0.2, "The share cut for the test if the source has none.", above=0, below=1
+    )
+    test_from: Literal["train", "validation"] = option(
+        "train",
+        "If the source has no labelled test split: cut one from `train`, or test on its "
+        "`validation` split, as is usual for ImageNet.",
+    )
+    near_copies: bool = option(
+        True, "Treat resaved, resized or retouched copies of an image as duplicates of it."
+    )
+    split_rules: int = option(
+        2, "1 reads labels and cuts splits as runs of format version 1 did.", least=1, most=2
     )
     classes: tuple[str, ...] | None = option(None, "Keep only these classes.", distinct=True)
     positive_class: str | None = option(None, "Set this class against all the others.")
@@ -47,7 +68,9 @@ class DataConfig(Section):
         "auto", "`class` or `number` (regression). `auto` takes fractions for numbers."
     )
     file_column: str | None = option(None, "The CSV column or TFDS feature with the images.")
-    label_column: str | None = option(None, "The CSV column or TFDS feature with the labels.")
+    label_column: str | None = option(
+        None, "The CSV column or TFDS feature with the labels; or `folder`."
+    )
     split_column: str | None = option(None, "The CSV column with the splits, or `off`.")
     group_column: str | None = option(
         None, "What names groups that a split must not divide; or `subfolder`, or `off`."
@@ -64,6 +87,12 @@ class DataConfig(Section):
             raise UserError("data.source is empty. Give a path, `sample` or `tfds:NAME`.")
         if self.shots and self.train_limit:
             raise UserError("data.shots and data.train_limit are both set. Keep one.")
+        if self.value_range and (
+            len(self.value_range) != 2 or self.value_range[0] >= self.value_range[1]
+        ):
+            raise UserError("data.value_range must be LOW,HIGH, with LOW below HIGH.")
+        if self.crop_fraction and self.resize == "squash":
+            raise UserError("data.crop_fraction and data.resize=squash are both set. Keep one.")
         self.hold_out |= bool(self.shots)  # Or validation would take some of them.
         if self.source != "sample" and not self.source.startswith("tfds:"):
             self.source = os.path.abspath(os.path.expanduser(self.source))

@@ -1,7 +1,8 @@
 """A source as an experiment sees it: labelled splits, with one class map."""
 
 import dataclasses
-from collections.abc import Callable, Iterator
+import os
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -12,10 +13,12 @@ from research.base.errors import UserError, listing
 from research.base.progress import say
 from research.data import labels, splits
 from research.data.config import DataConfig
-from research.data.decoding import Decoded, decode_all
-from research.data.listing import TEST, TRAIN, VALIDATION, Listing
+from research.data.decoding import Decoded, decode_all, fits_in_memory
+from research.data.label_checks import check_classes
+from research.data.listing import SPLITS, TEST, TRAIN, VALIDATION, Listing
 from research.data.sources import read_source
-from research.data.stores import FeatureStore, Originals, Store, StreamedStore, rows_at_once
+from research.data.split import Split
+from research.data.stores import FeatureStore, Originals, StreamedStore, rows_at_once
 from research.data.view import View
 
 # Each use of data.seed draws from its own stream.
@@ -23,79 +26,23 @@ _TEST_CUT, _VALIDATION_CUT, _FOLDS, _LIMITS = range(4)
 
 
 @dataclasses.dataclass(frozen=True)
-class Split:
-    store: Store
-    rows: np.ndarray  # In the store.
-    names: np.ndarray
-    labels: np.ndarray  # Class numbers, or float targets.
-    digests: np.ndarray
-    groups: np.ndarray
-
-    @classmethod
-    def of(cls, examples: Listing, decoded: Decoded, labels: np.ndarray) -> Self:
-        rows = np.arange(len(examples))
-        return cls(decoded.store, rows, examples.names, labels, decoded.digests, examples.groups)
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def take(self, which: np.ndarray) -> Self:
-        """The examples at these positions, or where this mask is true."""
-        columns = (getattr(self, field.name) for field in dataclasses.fields(self)[1:])
-        return type(self)(self.store, *(column[which] for column in columns))
-
-    def batches(self, size: int) -> Iterator[np.ndarray]:
-        return self.store.batches(self.rows, size)
-
-    @property
-    def images(self) -> Self:
-        """The same examples as pictures, if these are a model's features of them."""
-        store = self.store
-        return (
-            dataclasses.replace(self, store=store.images)
-            if isinstance(store, FeatureStore)
-            else self
-        )
-
-    def spread(self, most: int) -> Self:
-        """At most this many examples, evenly spaced."""
-        return self.take(np.linspace(0, len(self) - 1, min(most, len(self))).round().astype(int))
-
-    def in_shares(self, work: Callable[[Self], np.ndarray]) -> np.ndarray:
-        """`work(self)`, which gives a row for each example, with each host doing its share."""
-        return hosts.in_shares(len(self), lambda own: work(self.take(own)))
-
-    def load(self) -> np.ndarray:
-        return next(self.batches(len(self)))
-
-    def partition(self, shares: list[float], seed: tuple[int, int]) -> np.ndarray:
-        units = splits.linked_units(self.digests, self.groups)
-        return splits.partition(self.labels, units, shares, seed)
-
-    def identity(self) -> str:
-        """Of the examples and their labels, however they are resized."""
-        text = "\0".join(self.names).encode(errors="surrogatepass")
-        return xxhash.xxh3_64_hexdigest(self.labels.tobytes() + text)
-
-    def fingerprint(self) -> str:
-        text = "\0".join([*self.names, *self.groups]).encode(errors="surrogatepass")
-        return xxhash.xxh3_128_hexdigest(self.digests.tobytes() + self.labels.tobytes() + text)
-
-
-@dataclasses.dataclass(frozen=True)
 class Dataset:
     config: DataConfig
-    train: Split  # All that may be fitted on: validation data is not yet cut from it.
-    validation: Split | None  # The source's own.
+    train: Split  # All that may be fitted on: validation data may yet be cut from it.
+    validation: Split | None  # The source's own, or a cut that is never fitted on.
     test: Split
     class_names: tuple[str, ...]  # Empty for regression.
     originals: Originals | None  # By the store's rows. None for feature vectors.
+    view: View
+    identity: str  # Of the whole source, however it is resized, limited or cut.
+    group_column: str
+    cautions: tuple[str, ...]  # What a reader of its scores must know.
 
     @property
     def resized_from(self) -> Originals | None:
         """None if the store holds every image whole."""
         own, size = self.originals, self.train.images.store.shape[:2]
-        return own if own and (own.framing or np.any(own.sizes != size)) else None
+        return own if own and (own.options.framing or np.any(own.sizes != size)) else None
 
     @property
     def splits(self) -> dict[str, Split]:
@@ -103,16 +50,13 @@ class Dataset:
         return {name: split for name, split in parts.items() if split is not None}
 
     @property
-    def view(self) -> View:
-        return View.of(self.train.images.store, self.originals)
+    def leaked(self) -> np.ndarray:
+        """Whether each test example has a copy, or a member of its group, in another split."""
+        return self.test.overlaps(Split.joined([s for s in (self.train, self.validation) if s]))
 
     def as_features(self, width: int, features_of: Callable[[Split], np.ndarray]) -> Self:
         """The same splits, with a vector in the place of each image."""
-        columns = (
-            np.concatenate([getattr(split, field.name) for split in self.splits.values()])
-            for field in dataclasses.fields(Split)[1:]
-        )
-        store = feature_store(Split(self.train.store, *columns), width, features_of)
+        store = feature_store(Split.joined(list(self.splits.values())), width, features_of)
         parts = {
             name: dataclasses.replace(split, store=store) for name, split in self.splits.items()
         }
@@ -122,15 +66,12 @@ class Dataset:
         """What to fit on and what to validate on: the source's own split, or else a cut."""
         if self.validation is not None:
             return self.train, self.validation
-        fraction, seed = self.config.validation_fraction, (self.config.seed, _VALIDATION_CUT)
-        held_out = _cut(self.train, VALIDATION, fraction, seed)
-        say(f"Cut {held_out.sum():,} of the training examples for validation.")
+        held_out = _cut_validation(self.train, self.test, self.config)
         return self.train.take(~held_out), self.train.take(held_out)
 
-    def seen(self) -> np.ndarray:
-        """The digests of what a run learns from or chooses by."""
-        splits = (split for split in (self.train, self.validation) if split is not None)
-        return np.concatenate([split.digests for split in splits])
+    def may_validate(self) -> np.ndarray:
+        """Whether each training example may be used to choose by. Copies of the test may not."""
+        return _may_validate(self.train, self.test, self.config)
 
     def folds(self, count: int) -> np.ndarray:
         """Each training example's fold."""
@@ -159,6 +100,7 @@ class Dataset:
             "class_names": list(self.class_names),
             "preprocessing": self.view.describe() | features,
             "counts": {name: len(split) for name, split in present.items()},
+            "dataset": self.identity,
             "content": _content(list(present.values())),
             "fingerprint": {name: split.fingerprint() for name, split in present.items()},
         }
@@ -190,71 +132,161 @@ def _content(splits: list[Split]) -> str:
 def list_examples(config: DataConfig) -> Listing:
     """The source's labelled examples, of the chosen classes."""
     config.resolve()
-    examples = labels.select_classes(labels.drop_unlabelled(read_source(config)), config)
+    examples = labels.unify_spellings(read_source(config))
+    examples = labels.drop_unlabelled(examples, labels.minus_one_is_a_label(examples, config))
+    check_classes(examples, config)
+    examples = with_test_split(labels.select_classes(examples, config), config)
     if TRAIN not in examples.splits:
         raise UserError(f"{config.source} has no labelled training examples.")
     return examples
+
+
+def with_test_split(examples: Listing, config: DataConfig) -> Listing:
+    """Applies `data.test_from`."""
+    present = set(examples.splits)
+    if config.test_from == TRAIN or TEST in present or VALIDATION not in present:
+        return examples
+    say("The source has no labelled test split: its validation split is used as the test split.")
+    where = np.where(examples.splits == VALIDATION, TEST, examples.splits).astype(object)
+    return dataclasses.replace(examples, splits=where)
 
 
 def apply_limits(examples: Listing, config: DataConfig) -> Listing:
     return examples.take(within_limits(examples.splits, labels.number_classes(examples)[1], config))
 
 
-def load_dataset(config: DataConfig, view: View | None = None) -> Dataset:
-    """With a `view`, the examples are as a trained model takes them."""
+def load_dataset(config: DataConfig, view: View | None = None, fit_range: bool = True) -> Dataset:
+    """With a `view`, the examples are as a trained model takes them. See `decode_all`."""
     examples = list_examples(config)
     if problem := labels.untrained_classes(examples):
         raise UserError(problem)
     class_names, targets = labels.number_classes(examples)
     if len(class_names) == 1:
         raise UserError(f"{config.source} has one class, {class_names[0]!r}. It takes two or more.")
+    hosts.require_same(identity := examples.identity(), "the files of the source")
 
-    # A cut must see every example to find the duplicates. Without one, decode only what is used.
-    sets_aside = config.hold_out and VALIDATION not in examples.splits
-    if config.validation_limit and not sets_aside and VALIDATION not in examples.splits:
-        raise UserError("With no validation split, data.validation_limit needs data.hold_out=true.")
-    if not (cuts := sets_aside or TEST not in examples.splits):
-        kept = within_limits(examples.splits, targets, config)
-        examples, targets = examples.take(kept), targets[kept]
-    decoded = decode_all(examples, config, view)
+    # A cut must see every training example to find the copies. Otherwise only what is used is read.
+    sets_aside = VALIDATION not in examples.splits and _sets_validation_aside(
+        examples.splits, config
+    )
+    cuts = sets_aside or TEST not in examples.splits
+    kept = within_limits(examples.splits, targets, config, SPLITS[1:] if cuts else SPLITS)
+    examples, targets = examples.take(kept), targets[kept]
+    decoded = decode_all(examples, config, view, fit_range)
     decoded.check(examples, config.source)
+    everything = Split.of(examples, decoded, targets, config.near_copies)
+    _check_links(everything, examples)
 
-    everything, where = Split.of(examples, decoded, targets), examples.splits.copy()
+    where, cautions = _assign_splits(everything, examples.splits, config)
+    kept = within_limits(where, targets, config) if cuts else np.arange(len(where))
+    kept = kept[where[kept] != ""]
+    everything, where = everything.take(kept), where[kept]
+    if _now_fits(decoded, len(kept), config):
+        decoded = decode_all(examples.take(kept), config, decoded.view, fit_range=False)
+        everything = dataclasses.replace(everything, store=decoded.store, rows=np.arange(len(kept)))
+
+    train, validation, test = (everything.take(where == name) for name in SPLITS)
+    data = Dataset(
+        *(config, train, validation or None, test, class_names, decoded.whole, decoded.view),
+        *(identity, examples.group_column, tuple(cautions)),
+    )
+    _announce(data)
+    return data
+
+
+def _sets_validation_aside(where: np.ndarray, config: DataConfig) -> bool:
+    """Whether a validation cut comes before the limits, so that it does not depend on them."""
+    is_limited = config.train_limit and config.train_limit < np.count_nonzero(where == TRAIN)
+    return config.hold_out or bool(
+        config.validation_limit or (is_limited and config.split_rules > 1)
+    )
+
+
+def _assign_splits(
+    everything: Split, own_splits: np.ndarray, config: DataConfig
+) -> tuple[np.ndarray, list[str]]:
+    """Returns each example's split after any cuts ("" if it is left out), and any cautions."""
+    where, cautions = own_splits.copy(), []
     if TEST not in where:
         pool = np.flatnonzero(where == TRAIN)
         cut = _cut(everything.take(pool), TEST, config.test_fraction, (config.seed, _TEST_CUT))
         say(f"The source has no labelled test split: cut {cut.sum():,} examples from training.")
         where[pool[cut]] = TEST
-    if sets_aside:
-        pool, seed = np.flatnonzero(where == TRAIN), (config.seed, _VALIDATION_CUT)
-        cut = _cut(everything.take(pool), VALIDATION, config.validation_fraction, seed)
+    rows = np.flatnonzero(where == VALIDATION)
+    leaked = everything.take(rows).overlaps(everything.take(where != VALIDATION))
+    if leaked.any() and config.split_rules > 1:
+        where[rows[leaked]] = ""
+        cautions.append(
+            f"{leaked.sum():,} of the source's {len(rows):,} validation examples have a copy or a "
+            "group member in its training or test split, so they were not used to validate."
+        )
+    if VALIDATION not in where and _sets_validation_aside(where, config):
+        pool = np.flatnonzero(where == TRAIN)
+        cut = _cut_validation(everything.take(pool), everything.take(where == TEST), config)
         where[pool[cut]] = VALIDATION
-    if cuts:
-        kept = within_limits(where, targets, config)
-        everything, where = everything.take(kept), where[kept]
+    return where, cautions
 
-    train, validation, test = (everything.take(where == name) for name in (TRAIN, VALIDATION, TEST))
-    kind = f"{len(class_names):,} classes ({listing(class_names)})" if class_names else "regression"
-    validating = f", {len(validation):,} validation" if len(validation) else ""
-    say(
-        f"Data: {len(train):,} train{validating} and {len(test):,} test "
-        f"examples of {' x '.join(map(str, decoded.store.shape))}; {kind}."
+
+def _now_fits(decoded: Decoded, count: int, config: DataConfig) -> bool:
+    """Whether limits have left so few of the streamed images that memory can hold them."""
+    store = decoded.store
+    if not isinstance(store, StreamedStore) or count == len(decoded.digests):
+        return False
+    return fits_in_memory(
+        count, store.shape, store.originals.options, store.originals.sizes, config
     )
-    _warn_of_leaks(train, {VALIDATION: validation, TEST: test})
-    if {o.mode[0] for o in decoded.originals} == {"I"} and next(train.batches(256)).max() < 32:
-        say("These 16-bit images are nearly black at 8 bits. Stretch them, or give them as .npz.")
-    own_validation = validation if len(validation) else None
-    return Dataset(config, train, own_validation, test, class_names, decoded.whole)
 
 
-def _warn_of_leaks(train: Split, others: dict[str, Split]) -> None:
-    """A source's own splits are used as they are, but not in silence."""
-    learned = set(train.digests.tolist())
-    for name, split in others.items():
-        if count := sum(digest in learned for digest in split.digests.tolist()):
-            say(f"{count:,} {name} examples are in the training split too. See research.audit.")
-        if shared := sorted(set(split.groups) & set(train.groups) - {""}):
-            say(f"Groups are in both the training and the {name} split: {listing(shared)}.")
+def _check_links(everything: Split, examples: Listing) -> None:
+    """Two copies with different labels are label noise, but one file cannot be in two classes."""
+    order = np.lexsort((everything.labels, everything.digests))
+    digests, targets = everything.digests[order], everything.labels[order]
+    disputed = digests[1:][(digests[1:] == digests[:-1]) & (targets[1:] != targets[:-1])]
+    first_links: dict[tuple[int, int], int] = {}
+    for row in np.flatnonzero(np.isin(everything.digests, disputed)).tolist():
+        if isinstance(path := examples.inputs[examples.numbers[row]], str):
+            status = os.stat(path)
+            first = first_links.setdefault((status.st_dev, status.st_ino), row)
+            if status.st_ino and everything.labels[first] != everything.labels[row]:
+                raise UserError(
+                    f"{examples.names[first]} and {examples.names[row]} are links to one file, "
+                    "with different labels. An example can have only one. Remove either."
+                )
+
+
+def _announce(data: Dataset) -> None:
+    names, store = data.class_names, data.train.store
+    kind = f"{len(names):,} classes ({listing(names)})" if names else "regression"
+    validating = f", {len(data.validation):,} validation" if data.validation else ""
+    say(
+        f"Data: {len(data.train):,} train{validating} and {len(data.test):,} test "
+        f"examples of {' x '.join(map(str, store.shape))}; {kind}."
+    )
+    for caution in data.cautions:
+        say(caution)
+    if count := np.count_nonzero(data.leaked):
+        say(
+            f"{count:,} test examples have a copy or a group member in the training data, such as "
+            f"{data.test.names[data.leaked][0]}. The test is scored with and without them."
+        )
+
+
+def _may_validate(train: Split, test: Split, config: DataConfig) -> np.ndarray:
+    allowed = ~train.overlaps(test) | (config.split_rules == 1)
+    if not allowed.any():
+        raise UserError(
+            "Every training example is in the test split too, so none is left to validate on. "
+            "Remove the source's test split, and one is cut from the training data."
+        )
+    return allowed
+
+
+def _cut_validation(train: Split, test: Split, config: DataConfig) -> np.ndarray:
+    """True for the training examples that validate."""
+    held_out, seed = _may_validate(train, test, config), (config.seed, _VALIDATION_CUT)
+    held_out[held_out] = _cut(train.take(held_out), VALIDATION, config.validation_fraction, seed)
+    say(f"Cut {held_out.sum():,} of the training examples for validation.")
+    return held_out
 
 
 def _cut(pool: Split, name: str, fraction: float, seed: tuple[int, int]) -> np.ndarray:
@@ -262,7 +294,8 @@ def _cut(pool: Split, name: str, fraction: float, seed: tuple[int, int]) -> np.n
     if not held_out.any() or held_out.all():
         raise UserError(
             f"{len(pool):,} training examples are too few to cut a {name} split of {fraction:.0%}, "
-            f"with duplicates and groups kept whole. Add data, or change data.{name}_fraction."
+            f"with copies and groups kept whole. Add data, or change data.{name}_fraction. If "
+            "different images have been taken for copies, set data.near_copies=false."
         )
     return held_out
 
@@ -275,19 +308,22 @@ def _shots(targets: np.ndarray, count: int, seed: int) -> np.ndarray:
     return splits.first_of_each(targets, count, (seed, _LIMITS))
 
 
-def within_limits(where: np.ndarray, targets: np.ndarray, config: DataConfig) -> np.ndarray:
+def within_limits(
+    where: np.ndarray, targets: np.ndarray, config: DataConfig, limited: tuple[str, ...] = SPLITS
+) -> np.ndarray:
+    """The rows that the limits of the `limited` splits keep."""
     kept = np.ones(len(where), bool)
     limits = {
         TRAIN: config.train_limit,
         VALIDATION: config.validation_limit,
         TEST: config.test_limit,
     }
-    if config.shots and len(rows := np.flatnonzero(where == TRAIN)):
+    if config.shots and TRAIN in limited and len(rows := np.flatnonzero(where == TRAIN)):
         kept[rows] = False
         kept[rows[_shots(targets[rows], config.shots, config.seed)]] = True
     for name, limit in limits.items():
         rows = np.flatnonzero(where == name)
-        if limit is None or limit >= len(rows):
+        if name not in limited or limit is None or limit >= len(rows):
             continue
         if name == TRAIN and targets.dtype.kind != "f" and limit < len(set(targets[rows])):
             raise UserError(f"data.train_limit={limit} is too few for one example of each class.")

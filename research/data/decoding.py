@@ -3,26 +3,27 @@
 import collections
 import dataclasses
 import functools
-import itertools
 import math
+import sys
 from collections.abc import Iterable, Sequence
-from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import PIL
 import xxhash
 
 from research.base import hosts, optional
-from research.base.errors import UserError
-from research.base.parallel import core_count, process_map, thread_map
-from research.base.progress import progress
-from research.data import images
-from research.data.cache import Arrays, cached
+from research.base.errors import UserError, listing
+from research.base.parallel import core_count, one_blas_thread, process_map, thread_map
+from research.base.progress import progress, say
+from research.data import bands, copies, images, value_range
+from research.data.cache import Arrays, cached, source_of
 from research.data.config import DataConfig
-from research.data.images import Framing, Original, Shape, UnreadableError
+from research.data.images import Framing, Options, Original, Shape, UnreadableError
 from research.data.listing import TRAIN, EncodedImages, Listing
-from research.data.stores import MemoryStore, Originals, Store, StreamedStore
-from research.data.view import View, with_crop
+from research.data.stores import MemoryStore, Originals, Store, StreamedStore, require_grain
+from research.data.value_range import OutOfRangeError, ValueRange
+from research.data.view import View, resize_options
 
 # Without data.image_size, images keep the size that most of them have, up to the first of
 # these. Otherwise they get the second.
@@ -32,6 +33,10 @@ _DEFAULT_SIZE = 64
 _FILES_FOR_PROCESSES = 4000
 # Images that a checkpoint enlarges to this many times their pixels are cheaper to stream than keep.
 _MUCH_ENLARGED = 4
+# Deep images are first decoded with this range, to find their own.
+_PROVISIONAL = ValueRange(0, 1)
+# The entries of a survey that do not have a row for each example.
+_OF_THE_WHOLE = {"shape", "faults", "value_range"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,75 +44,119 @@ class Decoded:
     """The rows are the listing's."""
 
     store: Store
+    view: View
     digests: np.ndarray  # Of each example as the model sees it or, under a framing, of all of it.
+    hashes: copies.Hashes
     originals: Sequence[Original]  # Empty for feature vectors.
     faults: dict[int, str]  # Why each unreadable row is.
     whole: Originals | None  # None for feature vectors.
 
-    @property
-    def view(self) -> View:
-        return View.of(self.store, self.whole)
-
     def check(self, examples: Listing, source: str) -> None:
         if self.faults:
             lines = [f"\n  {examples.names[row]}: {why}" for row, why in self.faults.items()]
-            raise UserError(f"Repair or remove what cannot be read in {source}:{''.join(lines)}")
+            far = any("are far outside" in why for why in self.faults.values())
+            clipping = ", or set data.value_range to clip its values" if far else ""
+            raise UserError(
+                f"Repair or remove what cannot be read in {source}{clipping}:{''.join(lines)}"
+            )
 
 
-def decode_all(examples: Listing, config: DataConfig, view: View | None = None) -> Decoded:
-    """Without a `view`, the training images and the config decide the shape."""
-    shape, framing = None, None
+class _Pass(NamedTuple):
+    """The settings of one pass over the files."""
+
+    shape: Shape
+    options: Options
+    keep: bool  # The pixels, in memory.
+
+
+def decode_all(
+    examples: Listing, config: DataConfig, view: View | None = None, fit_range: bool = True
+) -> Decoded:
+    """Without a `view`, the training images and the config decide the shape.
+
+    With `fit_range` they decide the range of values too, and otherwise the view's stays.
+    """
+    shape, options = None, resize_options(config)
     if view:
         view.check_source(examples.inputs)
-        shape, framing = Shape(*view.shape) if len(view.shape) == 3 else None, view.framing
-    framing = with_crop(framing, config.crop_fraction)
+        shape, options = Shape(*view.shape) if len(view.shape) == 3 else None, view.options
+    if fit_range:
+        options = options._replace(value_range=None)
     if isinstance(examples.inputs, np.ndarray):
-        return _from_array(examples.inputs, examples, config, shape, framing)
+        return _from_array(examples.inputs, examples, config, shape, options, fit_range)
     files = examples.inputs
-    if hosts.count() > 1:
-        hosts.require_same(_spot_check(files, examples), "the files of the source")
-    recipe = Path(__file__).read_text("utf-8"), Path(images.__file__).read_text("utf-8")
+    if fit_range and config.value_range:
+        low, high = config.value_range
+        options, fit_range = options._replace(value_range=ValueRange(low, high)), False
+    recipe = source_of(sys.modules[__name__], bands, copies, images, value_range)
     training = xxhash.xxh3_64_hexdigest((examples.splits == TRAIN).tobytes())
     settings = (
-        PIL.__version__,
-        config.image_size,
-        config.memory_gb,
-        training,
-        shape,
-        framing,
-        hosts.count(),
-        optional.is_installed("grain"),
+        *(PIL.__version__, optional.is_installed("grain"), hosts.count(), training),
+        *(config.image_size, config.memory_gb, shape, options, fit_range),
     )
     # The stamp is taken before the files are read, so an edit in between is noticed next time.
     survey = cached(
         f"{recipe}{settings}{files.stamp(examples.numbers)}",
-        lambda: _decode_files(files, examples, config, shape, framing),
+        lambda: _decode_files(files, examples, config, shape, options, fit_range),
         worth_keeping=lambda survey: not survey["faults"],
     )
-    whole = Originals(files, examples.numbers, examples.names, survey["sizes"], framing)
+    if len(found := survey["value_range"]):
+        fitted = ValueRange(*map(float, found[:2]), *map(bool, found[2:]))  # type: ignore[arg-type]
+        options = options._replace(value_range=fitted)
+    _mention_changes(survey, examples, options.value_range)
+    whole = Originals(files, examples.numbers, examples.names, survey["sizes"], options)
     shape = _shape(survey)
-    store = MemoryStore(survey["pixels"]) if "pixels" in survey else StreamedStore(whole, shape)
-    return Decoded(store, survey["digests"], _originals(survey), dict(survey["faults"]), whole)
-
-
-def _spot_check(files: EncodedImages, examples: Listing) -> bytes:
-    """Of every name, and a few files' content. To read them all is what sharing them out avoids."""
-    digest = xxhash.xxh3_64("\0".join(examples.names).encode(errors="surrogatepass"))
-    for number in examples.numbers[:: max(len(examples) // 64, 8)]:
-        file = files[number]
-        digest.update(Path(file).read_bytes() if isinstance(file, str) else file)
-    return digest.digest()
+    return Decoded(
+        MemoryStore(survey["pixels"]) if "pixels" in survey else StreamedStore(whole, shape),
+        View(tuple(shape), "uint8", *options),
+        survey["digests"],
+        survey["hashes"],
+        _originals(survey),
+        dict(survey["faults"]),
+        whole,
+    )
 
 
 def digests_in(view: View, originals: Originals, rows: np.ndarray) -> np.ndarray:
-    """What `decode_all` would give these rows for another view."""
+    """What `decode_all` would give these rows for another view. Blank, if it refuses them."""
     shape = _whole(Shape(*view.shape)) if view.framing else Shape(*view.shape)
-    plain = dataclasses.replace(originals, framing=None)
-    return _digests(thread_map(lambda row: plain.read(row, shape), rows), view.framing)
+    other = dataclasses.replace(originals, options=view.options)
+
+    def digest(row: int) -> bytes:
+        try:
+            return _digest(other.read(row, shape), view.framing)
+        except (UserError, UnreadableError):
+            return b""
+
+    return np.array(list(thread_map(digest, rows)), "S16")
+
+
+def fits_in_memory(
+    count: int, shape: Shape, options: Options, sizes: np.ndarray, config: DataConfig
+) -> bool:
+    """Whether to hold the resized images in memory, given the `sizes` of some originals."""
+    gigabytes = count * math.prod(shape) / 1e9
+    if gigabytes > config.memory_gb:
+        if not (config.train_limit or config.shots):  # What is within the limit may fit after all.
+            require_grain(gigabytes)
+        return False
+    enlarged = shape.height * shape.width >= _MUCH_ENLARGED * sizes.prod(axis=1).max()
+    return not (options.framing and enlarged and optional.is_installed("grain"))
+
+
+def _mention_changes(survey: Arrays, examples: Listing, values: ValueRange | None) -> None:
+    if len(animations := examples.names[survey["animated"]]):
+        say(f"Only the first frame of each animation is used: {listing(list(animations), 3)}.")
+    if (deep := ~np.isnan(survey["spans"][:, 0])).any() and values:
+        others = f" The {np.sum(~deep):,} with 8 bits are left as they are." * (not deep.all())
+        say(f"Scaled {deep.sum():,} images of over 8 bits from the range {values}.{others}")
 
 
 def _choose_shape(originals: Sequence[Original], config: DataConfig) -> Shape:
-    channels = 1 if all(original.grey for original in originals) else 3
+    counts = collections.Counter(original.channels for original in originals)
+    channels = max(counts, key=counts.__getitem__, default=1)
+    if channels == 1 and 3 in counts:
+        channels = 3
     if config.image_size is None and originals:
         sizes = collections.Counter(original[:2] for original in originals)
         (height, width), count = sizes.most_common(1)[0]
@@ -122,101 +171,110 @@ def _decode_files(
     examples: Listing,
     config: DataConfig,
     given: Shape | None,
-    framing: Framing | None,
+    options: Options,
+    fit_range: bool,
 ) -> Arrays:
-    """Guesses the shape from a few training images, and starts again if the rest disagree."""
-    deciding = np.flatnonzero((examples.splits == TRAIN) | bool(given))
+    """Guesses the shape from a few training images, and starts again if the rest disagree.
+
+    Deep images always take a second pass, since the first finds the range that scales them.
+    """
+    training = examples.splits == TRAIN
+    deciding = np.flatnonzero(training if training.any() else ~training)
+    first_options = options._replace(value_range=_PROVISIONAL) if fit_range else options
     few = examples.numbers[deciding[:: math.ceil(len(deciding) / 4)]]
-    guess = _decode_batch([files[number] for number in few], Shape(1, 1, 3), None, keep=False)
+    trial = _Pass(Shape(1, 1, 3), first_options._replace(framing=None), keep=False)
+    guess = _decode_batch([files[number] for number in few], trial)
 
     def shape_for(survey: Arrays, rows: Sequence[int]) -> Shape:
+        if given:
+            return given
         originals = _originals(survey)
-        readable = [originals[row] for row in rows if originals[row].mode]
-        return given or _choose_shape(readable, config)
+        return _choose_shape([originals[row] for row in rows if originals[row].mode], config)
 
-    def decoded_to(shape: Shape) -> Arrays:
-        keep = _keeps(len(examples), shape, framing, guess["sizes"], config)
-        return _decode_pass(files, examples.numbers, shape, framing, keep)
+    def decoded(shape: Shape, options: Options, final: bool) -> Arrays:
+        keep = fits_in_memory(len(examples), shape, options, guess["sizes"], config) and final
+        return _decode_pass(files, examples.numbers, _Pass(shape, options, keep))
 
-    survey = decoded_to(shape_for(guess, range(len(few))))
+    def needs_range(survey: Arrays) -> bool:
+        return fit_range and not np.isnan(survey["spans"]).all()
+
+    survey = decoded(shape_for(guess, range(len(few))), first_options, not needs_range(guess))
     shape = shape_for(survey, deciding.tolist())
-    if shape == _shape(survey):
-        return survey
-    del survey
-    return decoded_to(shape)
+    if fit_range:
+        readable = deciding[survey["modes"][deciding] != ""]
+        options = options._replace(value_range=value_range.fit_to_images(survey["spans"][readable]))
+    if shape != _shape(survey) or needs_range(survey):
+        del survey
+        survey = decoded(shape, options, final=True)
+    return survey | {"value_range": np.array(options.value_range or (), float)}
 
 
-def _keeps(
-    count: int, shape: Shape, framing: Framing | None, sizes: np.ndarray, config: DataConfig
-) -> bool:
-    """Whether to hold the resized images in memory, given the `sizes` of some originals."""
-    gigabytes = count * math.prod(shape) / 1e9
-    if gigabytes > config.memory_gb:
-        feature = f"Streaming {gigabytes:.3g} GB of images"
-        optional.require("grain", feature, "raise data.memory_gb to hold them in memory")
-        return False
-    enlarged = shape.height * shape.width >= _MUCH_ENLARGED * sizes.prod(axis=1).max()
-    return not (framing and enlarged and optional.is_installed("grain"))
-
-
-def _decode_pass(
-    files: EncodedImages, numbers: np.ndarray, shape: Shape, framing: Framing | None, keep: bool
-) -> Arrays:
+def _decode_pass(files: EncodedImages, numbers: np.ndarray, settings: _Pass) -> Arrays:
     """Each host reads its own share of the files."""
     own = numbers[hosts.own_share(len(numbers))]
-    first, *others = hosts.gather(_decode_share(files, own, shape, framing, keep))
+    first, *others = hosts.gather(_decode_share(files, own, settings))
     for other in others:
         first["faults"] += [(len(first["digests"]) + row, why) for row, why in other["faults"]]
-        for name in first.keys() - {"shape", "faults"}:
+        for name in first.keys() - _OF_THE_WHOLE:
             first[name] = np.concatenate([first[name], other[name]])
     return first
 
 
-def _decode_share(
-    files: EncodedImages, numbers: np.ndarray, shape: Shape, framing: Framing | None, keep: bool
-) -> Arrays:
+def _decode_share(files: EncodedImages, numbers: np.ndarray, settings: _Pass) -> Arrays:
     count = len(numbers)
-    size = max(1, min(500, count // (8 * core_count()), 2**23 // math.prod(shape)))
+    size = max(1, min(500, count // (8 * core_count()), 2**23 // math.prod(settings.shape)))
     starts = range(0, count, size)
     jobs = ([files[number] for number in numbers[start : start + size]] for start in starts)
     parallel_map = process_map if count >= _FILES_FOR_PROCESSES else thread_map
-    batches = parallel_map(
-        functools.partial(_decode_batch, shape=shape, framing=framing, keep=keep), jobs
-    )
-    survey = _empty_survey(count, shape, keep)
+    batches = parallel_map(functools.partial(_decode_batch, settings=settings), jobs)
+    survey = _empty_survey(count, settings)
     with progress("Decoding images", count) as advance:
         for start, batch in zip(starts, batches, strict=True):
-            for name in batch.keys() - {"shape", "faults"}:
+            for name in batch.keys() - _OF_THE_WHOLE:
                 survey[name][start : start + size] = batch[name]
             survey["faults"] += [(start + row, fault) for row, fault in batch["faults"]]
             advance(len(batch["digests"]))
     return survey
 
 
-def _empty_survey(count: int, shape: Shape, keep: bool) -> Arrays:
+def _empty_survey(count: int, settings: _Pass) -> Arrays:
     return {
-        "shape": shape,
+        "shape": tuple(settings.shape),
         "digests": np.zeros(count, "S16"),
+        "hashes": np.zeros((count, copies.WORDS), np.uint64),
         "sizes": np.zeros((count, 2), np.int32),
-        "modes": np.zeros(count, "U5"),
+        "modes": np.zeros(count, "U9"),
+        "spans": np.full((count, 4), np.nan),
+        "animated": np.zeros(count, bool),
         "faults": [],
-    } | ({"pixels": np.zeros((count, *shape), np.uint8)} if keep else {})
+    } | ({"pixels": np.zeros((count, *settings.shape), np.uint8)} if settings.keep else {})
 
 
-def _decode_batch(
-    files: Sequence[str | bytes], shape: Shape, framing: Framing | None, keep: bool
-) -> Arrays:
-    survey = _empty_survey(len(files), shape, keep)
+def _decode_batch(files: Sequence[str | bytes], settings: _Pass) -> Arrays:
+    (shape, options, keep), survey = settings, _empty_survey(len(files), settings)
+    unhashed = collections.defaultdict[tuple[int, ...], dict[int, np.ndarray]](dict)  # By shape.
     for row, file in enumerate(files):
         try:
-            pixels, original = images.decode(file, _whole(shape) if framing else shape)
+            picture = images.read(file, shape, options)
+            height, width, survey["modes"][row] = picture.original
+            survey["sizes"][row], survey["animated"][row] = (height, width), picture.animated
+            if picture.span is not None:
+                survey["spans"][row] = picture.span
+            pixels = picture.pixels(_whole(shape) if options.framing else shape, options)
         except UnreadableError as error:
             survey["faults"].append((row, str(error)))
             continue
-        survey["digests"][row] = _digest(pixels, framing)
-        survey["sizes"][row], survey["modes"][row] = original[:2], original.mode
+        survey["digests"][row] = _digest(pixels, options.framing)
         if keep:
-            survey["pixels"][row] = images.conform(pixels, shape, framing) if framing else pixels
+            survey["pixels"][row] = picture.pixels(shape, options) if options.framing else pixels
+        if min(height, width) >= copies.SMALLEST_SIDE:
+            is_whole = pixels.shape == (height, width, picture.original.channels)
+            as_it_is = is_whole and max(height, width) <= copies.LARGEST_SIDE
+            small = pixels if as_it_is else picture.thumbnail(copies.LARGEST_SIDE, copies.SIDE)
+            unhashed[small.shape][row] = small
+    with one_blas_thread:
+        for by_row in unhashed.values():
+            survey["hashes"][list(by_row)] = copies.hash_images(np.stack(list(by_row.values())))
     return survey
 
 
@@ -242,37 +300,73 @@ def _from_array(
     examples: Listing,
     config: DataConfig,
     shape: Shape | None,
-    framing: Framing | None,
+    options: Options,
+    fit_range: bool,
 ) -> Decoded:
+    if config.value_range and config.split_rules > 1:
+        raise UserError(
+            "data.value_range is for image files, and arrays are not rescaled. Unset it."
+        )
     array = inputs if len(examples) == len(inputs) else inputs[examples.numbers]
-    faults = {}
+    sound = np.ones(len(array), bool)
     if array.dtype.kind == "f":
-        for row in np.flatnonzero(~np.isfinite(array).reshape(len(array), -1).all(axis=1)).tolist():
-            faults[row] = "{} row {} holds NaN or infinity".format(*examples.names[row].split("/"))
+        sound = np.isfinite(array).reshape(len(array), -1).all(axis=1)
+    faults = {
+        row: "{} row {} holds NaN or infinity".format(*examples.names[row].split("/"))
+        for row in np.flatnonzero(~sound).tolist()
+    }
+    if fit_range and not (array.dtype == np.uint8 and array.ndim == 4):
+        options = options._replace(value_range=_fit_array(array, examples.splits, sound))
 
     if array.ndim != 4:
-        if config.image_size or framing:
+        if config.image_size or options.framing:
             key = "image_size" if config.image_size else "crop_fraction"
             raise UserError(f"These examples are feature vectors, so data.{key} does not apply.")
-        return Decoded(MemoryStore(array), _digests(array, None), [], faults, None)
+        view = View(array.shape[1:], str(array.dtype), value_range=options.value_range)
+        digests, hashes = _digests(array, None), copies.hash_images(array)
+        return Decoded(MemoryStore(array), view, digests, hashes, [], faults, None)
 
     height, width, channels = array.shape[1:]
-    originals = [Original(height, width, ("L", "LA", "RGB", "RGBA")[channels - 1])] * len(array)
+    mode = {1: "L", 3: "RGB"}.get(channels, f"{channels} bands")
     size, sizes = config.image_size, np.tile([height, width], (len(array), 1))
-    shape = shape or Shape(size or height, size or width, 1 if channels < 3 else 3)
-    whole = Originals(inputs, examples.numbers, examples.names, sizes, framing)
+    has_alpha = config.split_rules == 1 and channels in (2, 4)
+    shape = shape or Shape(size or height, size or width, channels - has_alpha)
+    whole = Originals(inputs, examples.numbers, examples.names, sizes, options)
     store: Store = MemoryStore(array)
-    if framing or shape != array.shape[1:]:
-        streamed = array.dtype == np.uint8 and not _keeps(len(array), shape, framing, sizes, config)
-        resized = (images.conform(image, shape, framing) for image in array)
-        store = StreamedStore(whole, shape) if streamed else MemoryStore(np.stack(list(resized)))
-    if not framing:
-        seen = itertools.chain.from_iterable(store.batches(np.arange(len(array)), 256))
-    elif channels == shape.channels:
-        seen = itertools.chain(array)
-    else:
-        seen = itertools.chain(images.conform(image, _whole(shape)) for image in array)
-    return Decoded(store, _digests(seen, framing), originals, faults, whole)
+    if options.framing or shape != array.shape[1:]:
+        held = array.dtype != np.uint8 or fits_in_memory(len(array), shape, options, sizes, config)
+        resized = (images.conform(image, shape, options) for image in array)
+        store = MemoryStore(np.stack(list(resized))) if held else StreamedStore(whole, shape)
+    seen: Iterable[np.ndarray] = array
+    if not options.framing:
+        seen = store.array if isinstance(store, MemoryStore) else resized
+    elif channels != shape.channels:
+        seen = (images.conform(image, _whole(shape)) for image in array)
+    digests = _digests(seen, options.framing)
+    hashes = _hashes(array if sound.all() else np.nan_to_num(array, posinf=0, neginf=0))
+    view = View(tuple(shape), str(store.dtype), *options)
+    originals = [Original(height, width, mode)] * len(array)
+    return Decoded(store, view, digests, hashes, originals, faults, whole)
+
+
+def _hashes(array: np.ndarray) -> copies.Hashes:
+    content = xxhash.xxh3_128_hexdigest(np.ascontiguousarray(array).data)
+    key = f"{source_of(copies)}{array.shape}{array.dtype}{content}"
+    found = cached(key, lambda: {"hashes": copies.hash_images(array)}, lambda _: array.size > 1e7)
+    return found["hashes"]
+
+
+def _fit_array(array: np.ndarray, splits: np.ndarray, sound: np.ndarray) -> ValueRange | None:
+    """The range of the training rows. The other splits must be on the same scale."""
+    if not (training := sound & (splits == TRAIN)).any():
+        return None
+    fitted = value_range.fit_to_array(array, training)
+    for split in set(splits) - {TRAIN}:
+        try:
+            value_range.check_array(array[sound & (splits == split)], fitted)
+        except OutOfRangeError as error:
+            raise UserError(f"The {split} inputs cannot be used: {error}. Rescale them.") from None
+    return fitted
 
 
 def _digests(examples: Iterable[np.ndarray], framing: Framing | None) -> np.ndarray:

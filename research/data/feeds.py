@@ -14,10 +14,10 @@ from research.base.devices import by_example, host_device, put, replicated
 from research.base.parallel import share_freed_memory, thread_map
 from research.data.augment.config import AugmentConfig
 from research.data.augment.pipeline import crop_box
-from research.data.dataset import Split
 from research.data.images import Shape
 from research.data.normalization import Normalization
 from research.data.order import Order, example_keys
+from research.data.split import Split
 from research.data.stores import Originals, StreamedStore
 
 _STEPS_AT_ONCE = 256
@@ -109,6 +109,9 @@ class _Streamed:
         boxes = [None] * len(rows)
         if self.crops:
             sizes, seed = self._originals.sizes[rows], np.uint32(order.seed)
+            # Crops of a squashed image are squashed alike, as if cut after it was resized.
+            squashed = [self._originals.options.squashes(h, w, self._shape) for h, w in sizes]
+            sizes = np.where(np.array(squashed)[:, None], self._shape[:2], sizes).astype(np.int32)
             with jax.default_device(host_device()):
                 found = _boxes(seed, step, examples[0], sizes, self._shape, self._least_area)
             boxes = found.tolist()

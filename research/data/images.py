@@ -11,12 +11,24 @@ import numpy as np
 from jaxtyping import Shaped, UInt8
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from research.data import bands
+from research.data.value_range import Spans, ValueRange, check_8_bit_image, span_of, to_8_bits
+
 MAX_PIXELS = 150_000_000
 # Pillow knows more, but some of its other readers start programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF", "JPEG2000")
 _UNKNOWN = "not a JPEG, PNG or other known format; convert HEIC, raw and DICOM files first"
 _GREY_MODES = ("1", "L", "LA", "La", "I", "I;16", "I;16L", "I;16B", "I;16N", "F")
 _ORIENTATION = 0x0112
+_UPRIGHT = {  # By EXIF orientation.
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 _MOST_RESIZED = 2**25
 # Pillow parses headers in Python, which is two thirds of the work on a tiny JPEG. One with no
 # metadata (just JFIF, quantisation tables and a baseline frame) can go straight to its codec.
@@ -27,12 +39,13 @@ _BARE_JPEG = re.compile(
 )
 
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # We have our own limit.
+warnings.filterwarnings("ignore", module="PIL.TiffImagePlugin")  # It warns of malformed EXIF tags.
 
 
 class Shape(NamedTuple):
     height: int
     width: int
-    channels: int  # 1 or 3
+    channels: int
 
 
 class Original(NamedTuple):
@@ -40,11 +53,13 @@ class Original(NamedTuple):
 
     height: int
     width: int
-    mode: str
+    mode: str  # Pillow's, or a count such as "4 bands".
 
     @property
-    def grey(self) -> bool:
-        return self.mode in _GREY_MODES
+    def channels(self) -> int:
+        if self.mode.endswith(" bands"):
+            return int(self.mode.removesuffix(" bands"))
+        return 1 if self.mode in _GREY_MODES else 3
 
 
 class Framing(NamedTuple):
@@ -60,7 +75,53 @@ class Framing(NamedTuple):
 
 
 Box = tuple[float, float, float, float]  # Left, top, right and bottom, as shares of the image.
-Cut = Box | Framing | None  # Which part of an image fills a shape. None is the largest central one.
+
+
+class Options(NamedTuple):
+    """How an image of any size and bit depth is brought to a shape and to 8 bits."""
+
+    framing: Framing | None = None
+    # Whether to resize the whole image, changing its aspect ratio, instead of cropping its centre.
+    # Under a framing, that is done only to an image of which the crop would lose over half.
+    squash: bool = False
+    value_range: ValueRange | None = None
+
+    def squashes(self, height: int, width: int, shape: Shape) -> bool:
+        if not self.squash or self.framing is None:
+            return self.squash
+        stretch = width * shape.height / (height * shape.width)
+        return not self.framing.squash and self.framing.kept**2 * min(stretch, 1 / stretch) < 0.5
+
+
+class Picture(NamedTuple):
+    """A decoded image, upright, opaque and in 8 bits, but not yet resized."""
+
+    layers: tuple[Image.Image, ...]  # One grey or colour image, or a grey one for each band.
+    original: Original
+    span: Spans | None = None  # Of its values, if they had over 8 bits.
+    animated: bool = False
+
+    def pixels(
+        self, shape: Shape, options: Options, box: Box | None = None
+    ) -> UInt8[np.ndarray, "h w c"]:
+        """Sides of 0 leave it whole. Grey and colour convert to each other, but bands do not."""
+        if len(self.layers) == 1 and shape.channels in (1, 3):
+            image, mode = self.layers[0], "L" if shape.channels == 1 else "RGB"
+            image = image if image.mode == mode else image.convert(mode)
+            return _as_array(_resize(image, shape, options, box))
+        if len(self.layers) != shape.channels:
+            raise UnreadableError(
+                f"its channel count is {self.original.channels}, where {shape.channels} is needed"
+            )
+        return np.dstack([_resize(layer, shape, options, box) for layer in self.layers])
+
+    def thumbnail(self, largest: int, side: int) -> UInt8[np.ndarray, "h w c"]:
+        """At side x side; or as it is, if neither of its sides is over `largest`."""
+        layers = self.layers
+        if max(self.original[:2]) > largest:
+            size, resample = (side, side), Image.Resampling.BILINEAR
+            layers = tuple(layer.resize(size, resample, reducing_gap=3) for layer in layers)
+        return np.dstack(layers)
 
 
 class UnreadableError(Exception):
@@ -68,31 +129,80 @@ class UnreadableError(Exception):
 
 
 def decode(
-    file: str | bytes | Image.Image, shape: Shape, cut: Cut = None
+    file: str | bytes | Image.Image,
+    shape: Shape,
+    options: Options = Options(),
+    box: Box | None = None,
 ) -> tuple[UInt8[np.ndarray, "h w c"], Original]:
-    """The pixels of a path, a file's content or an open image. Sides of 0 leave it whole."""
+    """The pixels of a path, a file's content or an open image; or of the `box` in it."""
+    picture = read(file, shape, options, box)
+    return picture.pixels(shape, options, box), picture.original
+
+
+def read(
+    file: str | bytes | Image.Image, shape: Shape, options: Options, box: Box | None = None
+) -> Picture:
+    """A large JPEG is decoded at no more resolution than `shape` and `box` call for."""
     try:
         if isinstance(file, str):
             with open(file, "rb", buffering=0) as handle:
                 file = handle.read()
-        return _decode(_open(file) if isinstance(file, bytes) else file.copy(), shape, cut)
+        if not isinstance(file, bytes):
+            return _from_pillow(file.copy(), 0, options.value_range)
+        if samples := bands.read_samples(file, MAX_PIXELS):
+            return from_samples(samples, options.value_range)
+        # A JPEG decodes at 1/2, 1/4 or 1/8 scale for much less work. Stopping at twice the size
+        # wanted leaves the final filter to decide how the picture looks.
+        share = min(box[2] - box[0], box[3] - box[1]) if box else 1
+        exact = options.framing and not box
+        enough = 0 if exact else math.ceil(2 * max(shape.height, shape.width) / share)
+        return _from_pillow(_open(file), enough, options.value_range)
     except UnidentifiedImageError:
         reason = _UNKNOWN if file else "the file is empty"
         raise UnreadableError(reason) from None
     except Image.DecompressionBombError:
         raise UnreadableError(f"over the limit of {MAX_PIXELS:,} pixels") from None
-    except (OSError, SyntaxError, ValueError, EOFError, TypeError, RuntimeError) as error:
+    except MemoryError:
+        raise
+    except Exception as error:  # A damaged file can make a codec raise anything.
         raise UnreadableError(getattr(error, "strerror", None) or str(error)) from None
 
 
+def from_samples(samples: bands.Samples, value_range: ValueRange | None) -> Picture:
+    values, span, count = samples.values, None, samples.values.shape[2]
+    mode = {1: "L", 3: "RGB"}.get(count, f"{count} bands")
+    if values.dtype == np.uint8:
+        check_8_bit_image(value_range)
+    else:
+        grey = "F" if values.dtype.kind == "f" else "I;16"
+        mode = {"L": grey, "RGB": f"RGB;{8 * values.itemsize}"}.get(mode, mode)
+        span = span_of(values)
+        values = to_8_bits(values, span, value_range)
+    if samples.alpha is not None:
+        values = np.rint(255 + samples.alpha * (values - np.float32(255))).astype(np.uint8)
+    layers = _layers(values)
+    if samples.orientation in _UPRIGHT:
+        layers = tuple(layer.transpose(_UPRIGHT[samples.orientation]) for layer in layers)
+    return Picture(layers, Original(layers[0].height, layers[0].width, mode), span)
+
+
 def conform(
-    pixels: Shaped[np.ndarray, "h w c"], shape: Shape, cut: Cut = None
+    pixels: Shaped[np.ndarray, "h w c"],
+    shape: Shape,
+    options: Options = Options(),
+    box: Box | None = None,
 ) -> Shaped[np.ndarray, "h w c"]:
-    """An image that came as an array, given the treatment that `decode` gives a file."""
-    if pixels.dtype == np.uint8:
-        return _pixels(to_pillow(pixels), shape, cut)
-    planes = (Image.fromarray(plane.astype(np.float32)) for plane in np.moveaxis(pixels, -1, 0))
-    return np.stack([np.asarray(_resize(plane, shape, cut)) for plane in planes], axis=-1)
+    """An image that came as an array, resized as `decode` resizes a file.
+
+    Where `shape` is grey or colour, the last of 2 or 4 channels of 8 bits is taken for alpha.
+    """
+    if pixels.dtype != np.uint8:
+        planes = (Image.fromarray(p.astype(np.float32)) for p in np.moveaxis(pixels, -1, 0))
+        return np.dstack([_resize(plane, shape, options, box) for plane in planes])
+    has_alpha = pixels.shape[2] in (2, 4) and shape.channels in (1, 3)
+    layers = (_opaque(to_pillow(pixels)),) if has_alpha else _layers(pixels)
+    original = Original(*pixels.shape[:2], f"{pixels.shape[2]} bands")  # type: ignore[call-arg]
+    return Picture(layers, original).pixels(shape, options, box)
 
 
 def to_pillow(pixels: UInt8[np.ndarray, "h w c"]) -> Image.Image:
@@ -109,54 +219,62 @@ def _open(content: bytes) -> Image.Image:
     return Image.open(io.BytesIO(content), formats=_FORMATS)
 
 
-def _decode(image: Image.Image, shape: Shape, cut: Cut) -> tuple[np.ndarray, Original]:
+def _from_pillow(image: Image.Image, enough: int, value_range: ValueRange | None) -> Picture:
+    """`enough` is the shortest side to which a JPEG may shrink as it is decoded, or 0."""
     (width, height), mode = image.size, image.mode
-    if width * height > MAX_PIXELS:
-        raise ValueError(f"{width} x {height} is over the limit of {MAX_PIXELS:,} pixels")
-    # A JPEG decodes at 1/2, 1/4 or 1/8 scale for much less work. Stopping at twice the size
-    # wanted leaves the final filter to decide how the picture looks.
-    if shape.height and not isinstance(cut, Framing):
-        share = min(cut[2] - cut[0], cut[3] - cut[1]) if cut else 1
-        enough = math.ceil(2 * max(shape.height, shape.width) / share)
-        if min(width, height) >= 2 * enough:
-            image.draft(None, (enough, enough))
+    bands.check_size(width, height, MAX_PIXELS)
+    if enough and min(width, height) >= 2 * enough:
+        image.draft(None, (enough, enough))
+    animated = image.format in ("GIF", "PNG", "WEBP", "AVIF") and image.is_animated  # type: ignore[attr-defined]
     image.load()  # This turns a TIFF upright, and finds a PNG's EXIF.
-    if image.info and (turn := image.getexif().get(_ORIENTATION, 1)) != 1:
-        image = ImageOps.exif_transpose(image)
-        height, width = (width, height) if turn in (5, 6, 7, 8) else (height, width)
-    return _pixels(image, shape, cut), Original(height, width, mode)
+    orientation = _orientation(image)
+    if mode[0] in "IF":
+        values = np.asarray(image)[..., None]
+        alpha = values != image.info["transparency"] if "transparency" in image.info else None
+        return from_samples(bands.Samples(values, alpha, orientation), value_range)
+    check_8_bit_image(value_range)
+    image = _opaque(image)
+    if orientation in _UPRIGHT:
+        image = image.transpose(_UPRIGHT[orientation])
+        height, width = (width, height) if orientation > 4 else (height, width)
+    return Picture((image,), Original(height, width, mode), None, animated)
 
 
-def _pixels(image: Image.Image, shape: Shape, cut: Cut) -> np.ndarray:
-    if image.mode[0] in "IF":
-        image = _to_8_bits(image)
+def _orientation(image: Image.Image) -> int:
+    """1, which is upright, if the metadata cannot be parsed: the pixels are sound all the same."""
+    with contextlib.suppress(Exception):
+        return int(image.getexif().get(_ORIENTATION, 1)) if image.info else 1
+    return 1
+
+
+def _opaque(image: Image.Image) -> Image.Image:
+    """As mode L or RGB, with transparent pixels laid on white."""
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    mode = "L" if shape.channels == 1 else "RGB"
-    image = _resize(image if image.mode == mode else image.convert(mode), shape, cut)
+    return image if image.mode in ("L", "RGB") else image.convert("RGB")
+
+
+def _layers(pixels: UInt8[np.ndarray, "h w c"]) -> tuple[Image.Image, ...]:
+    if pixels.shape[2] in (1, 3):
+        return (to_pillow(pixels),)
+    return tuple(map(Image.fromarray, np.moveaxis(pixels, -1, 0)))
+
+
+def _as_array(image: Image.Image) -> UInt8[np.ndarray, "h w c"]:
     return np.frombuffer(image.tobytes(), np.uint8).reshape(image.height, image.width, -1)
 
 
-def _to_8_bits(image: Image.Image) -> Image.Image:
-    """Pillow's own conversion clips at 255, which would turn most of a 16-bit image white."""
-    values, white = np.asarray(image, np.float32), 1 if image.mode == "F" else 65535
-    if not (values.min() >= 0 and values.max() <= white):
-        raise ValueError(f"its values are outside 0 to {white}; save it with 8 or 16 bits")
-    grey = np.rint(values * (255 / white)).astype(np.uint8)
-    if "transparency" in image.info:
-        grey[values == image.info["transparency"]] = 255
-    return Image.fromarray(grey)
-
-
-def _resize(image: Image.Image, shape: Shape, cut: Cut) -> Image.Image:
-    size = shape.width, shape.height
-    if isinstance(cut, Framing):
-        return _frame(image, size, cut)
-    if cut:
-        corners = np.clip(cut, 0, 1) * np.tile(image.size, 2)
+def _resize(image: Image.Image, shape: Shape, options: Options, box: Box | None) -> Image.Image:
+    size, framing = (shape.width, shape.height), options.framing
+    if box:
+        corners = np.clip(box, 0, 1) * np.tile(image.size, 2)
         return image.resize(size, Image.Resampling.BICUBIC, tuple(corners))
-    if size in (image.size, (0, 0)):
+    if size == (0, 0) or (size == image.size and not framing):
         return image
+    if options.squashes(image.height, image.width, shape):
+        return image.resize(size, Image.Resampling[(framing or Framing()).filter.upper()])
+    if framing:
+        return _frame(image, size, framing)
     return ImageOps.fit(image, size, Image.Resampling.BICUBIC)
 
 

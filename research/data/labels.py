@@ -1,5 +1,6 @@
 """From labels as sources write them to the one class map."""
 
+import collections
 import dataclasses
 import re
 import unicodedata
@@ -14,11 +15,21 @@ from research.data.listing import SPLITS, TRAIN, Listing
 
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 _MEASUREMENT = re.compile(r"[-+]?\d+([.,\s]\d+)+")
+_INVISIBLE = dict.fromkeys(map(ord, "\0\u00ad\u200b\u200e\u200f\u2060\ufeff"))
+_RARE = 0.01  # A -1 that is rarer than this among 0 and 1 marks a missing label.
 
 
 def clean(name: str) -> str:
-    """One spelling for names that look alike: macOS stores `é` as two characters."""
-    return unicodedata.normalize("NFC", name).replace("\0", "").strip()
+    """One spelling for names that look alike.
+
+    macOS stores `é` as two characters, and text from the web has no-break and zero-width spaces.
+    """
+    return " ".join(unicodedata.normalize("NFC", name.translate(_INVISIBLE)).split())
+
+
+def matching_form(name: str) -> str:
+    """Equal for names that also differ in compatibility forms, such as full-width letters."""
+    return clean(unicodedata.normalize("NFKC", name))
 
 
 def as_texts(values: np.ndarray) -> list[str]:
@@ -61,18 +72,56 @@ def in_order(names: Iterable[str]) -> list[str]:
     return sorted(names, key=int) if all(re.fullmatch(r"-?\d+", n) for n in names) else names
 
 
-def drop_unlabelled(examples: Listing) -> Listing:
-    """Leaves out empty labels, and the -1 with which publishers hide test labels."""
+def unify_spellings(examples: Listing) -> Listing:
+    """Gives class names that differ only in their Unicode form the commonest of their spellings."""
+    if not examples.has_classes:
+        return examples
+    commonest, spelling = dict[str, str](), {}
+    for name, _ in collections.Counter(examples.labels).most_common():
+        spelling[name] = commonest.setdefault(matching_form(name), name)
+    if len(commonest) == len(spelling):
+        return examples
+    merged = [f"{name!r} as {usual!r}" for name, usual in spelling.items() if name != usual]
+    say(f"Read {listing(merged, 3)}, which differ only in Unicode form.")
+    return dataclasses.replace(
+        examples, labels=np.array([*map(spelling.get, examples.labels)], object)
+    )
+
+
+def minus_one_is_a_label(examples: Listing, config: DataConfig) -> bool:
+    """Whether -1 in the training split is a class or a target. More often it means "unknown"."""
+    training = examples.labels[examples.splits == TRAIN]
+    if not examples.has_classes:
+        others = np.unique(training[(training != -1) & ~np.isnan(training)])
+        return config.split_rules == 1 or len(others) <= 10 or others[0] < 0
+    count, names = np.count_nonzero(training == "-1"), set(training) - {"-1", ""}
+    is_declared = config.target == "class" or "-1" in (
+        *examples.class_order,
+        *(config.classes or ()),
+    )
+    is_signed = len(names) == 1 or any(re.fullmatch(r"-\d+", name) for name in names)
+    if count and (config.split_rules == 1 or is_declared or is_signed):
+        return True
+    if names == {"0", "1"} and count > max(1, _RARE * len(training)) and not config.classes:
+        raise UserError(
+            "The labels are -1, 0 and 1. If -1 is a class, set data.target=class. If it marks "
+            "unlabelled examples, set data.classes=0,1."
+        )
+    return False
+
+
+def drop_unlabelled(examples: Listing, keep_minus_one: bool) -> Listing:
+    """Leaves out empty labels and -1. A held-out split with only -1 is always unlabelled."""
     labels = examples.labels
     hidden = labels == "" if examples.has_classes else np.isnan(labels)
     minus_one = labels == ("-1" if examples.has_classes else -1)
     for split in SPLITS:
         inside = examples.splits == split
-        unknown = examples.has_classes and not minus_one[examples.splits == TRAIN].any()
-        if split != TRAIN and (unknown or minus_one[inside].all()):
+        if not keep_minus_one or (split != TRAIN and minus_one[inside].all()):
             hidden |= minus_one & inside
         if count := np.count_nonzero(hidden & inside):
-            say(f"Left out {count:,} of {inside.sum():,} {split} examples that have no label.")
+            why = "the label -1 or none" if (hidden & inside & minus_one).any() else "no label"
+            say(f"Left out {count:,} of {inside.sum():,} {split} examples that have {why}.")
     return examples.take(np.flatnonzero(~hidden))
 
 

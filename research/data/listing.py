@@ -1,16 +1,22 @@
 """What every source reader returns: the examples, before any is decoded."""
 
+import contextlib
 import dataclasses
 import functools
 import re
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Protocol, Self
 
 import numpy as np
+import xxhash
 
-from research.base.errors import UserError
+from research.base.errors import UserError, listing
+from research.base.progress import say
 
 TRAIN, VALIDATION, TEST = SPLITS = ("train", "validation", "test")
+FOLDER = "folder"  # As data.label_column, it takes labels from the names of folders.
+_MOST_STRAYS = 0.1
 _SPLIT_WORDS = {
     **dict.fromkeys(("train", "training"), TRAIN),
     **dict.fromkeys(("val", "valid", "validation", "dev"), VALIDATION),
@@ -31,13 +37,26 @@ def split_named(name: str) -> str | None:
     return found.pop() if len(found) == 1 else None
 
 
-def splits_in_paths(paths: Sequence[str]) -> list[str] | None:
-    """Each file's split, if all lie under split folders at one depth, as in `cat/train/1.jpg`."""
+def splits_in_paths(paths: Sequence[str], first_depth: int = 0) -> list[str] | None:
+    """Each file's split, if they lie under split folders at one depth, as in `cat/train/1.jpg`.
+
+    A few stray files outside those folders get "". With many, the layout is refused as unclear.
+    """
     folders = [path.split("/")[:-1] for path in paths]
-    for depth in range(min(map(len, folders))):
-        named = {name: split_named(name) or "" for name in {parts[depth] for parts in folders}}
-        if all(named.values()) and {TRAIN} < set(named.values()):
-            return [named[parts[depth]] for parts in folders]
+    for depth in range(first_depth, max(map(len, folders))):
+        found = [split_named(parts[depth]) or "" if depth < len(parts) else "" for parts in folders]
+        if not {TRAIN} < set(found) - {""}:
+            continue
+        strays = [path for path, split in zip(paths, found, strict=True) if not split]
+        if len(strays) > max(1, _MOST_STRAYS * len(paths)):
+            raise UserError(
+                f"Some images are in split folders, as {paths[found.index(TRAIN)]} is, but "
+                f"{len(strays):,} are not, such as {strays[0]}. Move those into a split, or set "
+                "data.split_column=off to ignore the split folders."
+            )
+        if strays:
+            say(f"Left out images that are in no split folder: {listing(strays, 3)}.")
+        return found
     return None
 
 
@@ -62,6 +81,8 @@ class Listing:
     splits: np.ndarray
     groups: np.ndarray  # "" for none.
     class_order: Sequence[str] = ()  # If the source has its own.
+    label_column: str = ""  # The header that the labels are under, or FOLDER, if they have either.
+    group_column: str = ""  # Likewise for the groups.
 
     @classmethod
     def of(
@@ -72,11 +93,13 @@ class Listing:
         splits: Sequence[str],
         groups: Sequence[str] | None = None,
         class_order: Sequence[str] = (),
+        **headers: str,
     ) -> Self:
         labels = labels if isinstance(labels, np.ndarray) else np.array(labels, object)
         groups = [""] * len(names) if groups is None else groups
         texts = [np.array(column, object) for column in (names, splits, groups)]
-        return cls(inputs, np.arange(len(names)), texts[0], labels, texts[1], texts[2], class_order)
+        numbers = np.arange(len(names))
+        return cls(inputs, numbers, texts[0], labels, texts[1], texts[2], class_order, **headers)
 
     @classmethod
     def of_arrays(
@@ -85,6 +108,7 @@ class Listing:
         labels: Sequence[str] | np.ndarray,
         groups: Sequence[str] | None = None,
         class_order: Sequence[str] = (),
+        **headers: str,
     ) -> Self:
         """From an array for each split, and columns that run through them in the same order."""
         shapes = {split: array.shape[1:] for split, array in inputs.items()}
@@ -93,7 +117,7 @@ class Listing:
             raise UserError(f"The examples differ in shape: {found}.")
         names, splits = numbered({split: len(array) for split, array in inputs.items()})
         joined = np.concatenate(list(inputs.values()))
-        return cls.of(joined, names, labels, splits, groups, class_order)
+        return cls.of(joined, names, labels, splits, groups, class_order, **headers)
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -102,9 +126,27 @@ class Listing:
         columns = ("numbers", "names", "labels", "splits", "groups")
         return dataclasses.replace(self, **{name: getattr(self, name)[rows] for name in columns})
 
+    def in_splits(self) -> Self:
+        """Without the strays that `splits_in_paths` gave no split."""
+        return self.take(np.flatnonzero(self.splits != ""))
+
     @property
     def has_classes(self) -> bool:
         return self.labels.dtype == object
+
+    def identity(self) -> str:
+        """A quick hash of every name and label, and of a few examples before any resizing."""
+        text = "\0".join([*self.names, *map(str, self.labels.tolist())])
+        digest = xxhash.xxh3_64(text.encode(errors="surrogatepass"))
+        for number in self.numbers[:: max(len(self) // 64, 8)]:
+            example = self.inputs[number]
+            with contextlib.suppress(OSError):  # Decoding will name it.
+                digest.update(
+                    Path(example).read_bytes()
+                    if isinstance(example, str)
+                    else memoryview(example).tobytes()
+                )
+        return digest.hexdigest()
 
 
 def numbered(counts: Mapping[str, int]) -> tuple[list[str], list[str]]:

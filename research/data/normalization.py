@@ -8,11 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike
 
-from research.data.dataset import Split
+from research.data.split import Split
+from research.data.stores import FeatureStore
 
 Method = Literal["standard", "unit"]
 _VALUES_AT_ONCE = 2**18
 _MOST_VALUES = 2**26  # Past this many, evenly spaced examples stand for the split.
+_LARGE_OFFSET = 30  # In standard deviations. Beside a larger mean, float32 loses what varies.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,7 +32,7 @@ class Normalization:
     @classmethod
     def fit(cls, train: Split, method: Method) -> Self:
         shape, eight_bit = train.store.shape, train.store.dtype == np.uint8
-        if method == "unit":
+        if method == "unit" and (eight_bit or isinstance(train.store, FeatureStore)):
             return cls((0.0,), (255.0 if eight_bit else 1.0,), eight_bit)
         train = train.spread(max(1000, _MOST_VALUES // math.prod(shape)))
         # Summing about one real value leaves a constant feature with exactly no variance.
@@ -41,6 +43,11 @@ class Normalization:
             sums, squares = sums + values.sum(axis=1), squares + np.square(values).sum(axis=1)
         std = np.sqrt(np.maximum(squares / count - np.square(sums / count), 0))
         mean = origin + sums / count
+        if (
+            method == "unit"
+        ):  # A linear model's bias makes up for a shift, so its optimum is the same.
+            offsets = np.where(np.abs(mean) > _LARGE_OFFSET * np.where(std > 0, std, 1), mean, 0)
+            return cls(tuple(offsets.tolist()), (1.0,) * len(offsets), eight_bit)
         return cls(tuple(mean.tolist()), tuple(np.where(std > 0, std, 1).tolist()), eight_bit)
 
     @classmethod

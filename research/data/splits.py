@@ -4,8 +4,8 @@ import collections
 from collections.abc import Iterable, Sequence
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse import csgraph
+
+from research.data.copies import connected
 
 
 def strata(labels: np.ndarray) -> np.ndarray:
@@ -16,16 +16,14 @@ def strata(labels: np.ndarray) -> np.ndarray:
     return np.argsort(np.argsort(labels, kind="stable")) * bins // len(labels)
 
 
-def linked_units(digests: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """A number per example, shared by all that duplicates or groups tie together."""
-    content = np.unique(digests, return_inverse=True)[1]
+def linked_units(copy_ids: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """A number per example, shared by all that copies or groups tie together."""
+    content = np.unique(copy_ids, return_inverse=True)[1]
     named = np.flatnonzero(groups != "")
     if len(named) == 0:
         return content
     group = len(content) + np.unique(groups[named], return_inverse=True)[1]
-    size = group.max() + 1
-    links = sparse.coo_array((np.ones(len(named)), (content[named], group)), (size, size))
-    return csgraph.connected_components(links, directed=False)[1][content]
+    return connected(int(group.max()) + 1, content[named], group)[content]
 
 
 def subset(labels: np.ndarray, count: int, seed: Sequence[int]) -> np.ndarray:

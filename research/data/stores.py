@@ -9,9 +9,10 @@ from typing import Protocol
 
 import numpy as np
 
+from research.base import optional
 from research.base.errors import UserError
 from research.base.parallel import core_count, share_freed_memory
-from research.data.images import Box, Framing, Shape, UnreadableError, conform, decode
+from research.data.images import Box, Options, Shape, UnreadableError, conform, decode
 from research.data.listing import EncodedImages
 
 
@@ -29,6 +30,11 @@ class Store(Protocol):
 
     def batches(self, rows: np.ndarray, size: int) -> Iterator[np.ndarray]:
         """These rows in this order. The last batch may be short."""
+
+
+def require_grain(gigabytes: float) -> None:
+    feature = f"Streaming {gigabytes:.3g} GB of images"
+    optional.require("grain", feature, "raise data.memory_gb to hold them in memory")
 
 
 def rows_at_once(shape: tuple[int, ...], memory_gb: float) -> int:
@@ -67,16 +73,16 @@ class Originals:
     numbers: np.ndarray
     names: np.ndarray
     sizes: np.ndarray  # Each row's height and width.
-    framing: Framing | None = None
+    options: Options
 
     def read(self, row: int, shape: Shape, box: Box | None = None) -> np.ndarray:
         image = self.images[self.numbers[row]]
         if isinstance(image, np.ndarray):
-            if image.shape == shape and not (box or self.framing):
+            if image.shape == shape and not (box or self.options.framing):
                 return image
-            return conform(image, shape, box or self.framing)
+            return conform(image, shape, self.options, box)
         try:
-            return decode(image, shape, box or self.framing)[0]
+            return decode(image, shape, self.options, box)[0]
         except UnreadableError as error:
             raise UserError(f"{self.names[row]} can no longer be read: {error}.") from None
 
@@ -91,6 +97,7 @@ class StreamedStore:
     dtype: np.dtype = np.dtype(np.uint8)  # noqa: RUF009
 
     def batches(self, rows: np.ndarray, size: int) -> Iterator[np.ndarray]:
+        require_grain(len(self.originals.numbers) * math.prod(self.shape) / 1e9)
         import grain  # Slow to import, and most data fits in memory.
 
         share_freed_memory()

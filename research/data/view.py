@@ -11,32 +11,60 @@ from PIL import Image
 
 from research.base.errors import UserError
 from research.base.parallel import thread_map
-from research.data.images import Framing, Shape, UnreadableError, conform, decode
-from research.data.stores import Originals, Store
+from research.data import bands, value_range
+from research.data.config import DataConfig
+from research.data.images import (
+    Framing,
+    Options,
+    Shape,
+    UnreadableError,
+    conform,
+    decode,
+    from_samples,
+)
+from research.data.value_range import FULL_SCALE, OutOfRangeError, ValueRange
 
 
 @dataclasses.dataclass(frozen=True)
 class View:
+    """The last three fields are those of `images.Options`."""
+
     shape: tuple[int, ...]  # (height, width, channels), or (features,).
     dtype: str = "uint8"
-    framing: Framing | None = None  # Without one: bicubic by the shorter side, and a centre crop.
-
-    @classmethod
-    def of(cls, store: Store, originals: Originals | None) -> Self:
-        return cls(tuple(store.shape), str(store.dtype), originals.framing if originals else None)
+    framing: Framing | None = None
+    squash: bool = False
+    value_range: ValueRange | None = None
 
     @classmethod
     def from_record(cls, saved: Mapping[str, Any]) -> Self:
+        """Format 1 has no `squash` or `value_range`: it cropped, and scaled by all 16 bits."""
         framing = saved["framing"] and Framing(**saved["framing"])
-        return cls(tuple(saved["shape"]), saved["dtype"], framing)
+        values = saved.get("value_range", FULL_SCALE._asdict())
+        return cls(
+            tuple(saved["shape"]),
+            saved["dtype"],
+            framing,
+            saved.get("squash", False),
+            values and ValueRange(**values),
+        )
 
     def describe(self) -> dict[str, Any]:
-        framing = self.framing and self.framing._asdict()
-        return {"shape": list(self.shape), "dtype": self.dtype, "framing": framing}
+        return {
+            "shape": list(self.shape),
+            "dtype": self.dtype,
+            "framing": self.framing and self.framing._asdict(),
+            "squash": self.squash,
+            "value_range": self.value_range and self.value_range._asdict(),
+        }
 
-    def cropped(self, fraction: float | None) -> Self:
-        """With a centre crop that keeps this share of the side, if one is given."""
-        return dataclasses.replace(self, framing=with_crop(self.framing, fraction))
+    @property
+    def options(self) -> Options:
+        return Options(self.framing, self.squash, self.value_range)
+
+    def with_resize(self, config: DataConfig) -> Self:
+        """This model's view, under `data.resize` and `data.crop_fraction`."""
+        options = resize_options(config, self.framing)
+        return dataclasses.replace(self, framing=options.framing, squash=options.squash)
 
     @property
     def at_once(self) -> int:
@@ -55,7 +83,8 @@ class View:
             raise UserError("There are no images to predict.")
         for start in range(0, len(images), self.at_once):
             batch = images[start : start + self.at_once]
-            if getattr(batch, "shape", ())[1:] == self.shape and not self.framing:
+            as_they_are = not (self.framing or self._scales(batch))
+            if as_they_are and getattr(batch, "shape", ())[1:] == self.shape:
                 yield self.check_values(batch)
             else:
                 yield np.stack(list(thread_map(self.one_image, batch)))
@@ -65,17 +94,31 @@ class View:
             self.check_takes_files()
             file = image if isinstance(image, Image.Image) else os.fspath(image)
             try:
-                return decode(file, Shape(*self.shape), self.framing)[0]
+                return decode(file, Shape(*self.shape), self.options)[0]
             except UnreadableError as error:
                 raise UserError(f"Cannot read {image}: {error}.") from None
         pixels = np.asarray(image)
-        pixels = self.check_values(pixels[..., None] if pixels.ndim == 2 else pixels)
-        channels = (1, 2, 3, 4) if self.dtype == "uint8" else self.shape[2:]
-        if pixels.ndim != 3 or pixels.shape[2] not in channels:
+        pixels = pixels[..., None] if pixels.ndim == 2 else pixels
+        if pixels.ndim != 3 or not self._takes_channels(pixels):
             raise UserError(
                 f"An image must be (height, width, channels) like {self.shape}, not {pixels.shape}."
             )
-        return conform(pixels, Shape(*self.shape), self.framing)
+        if not self._scales(pixels):
+            return conform(self.check_values(pixels[None])[0], Shape(*self.shape), self.options)
+        try:
+            picture = from_samples(bands.Samples(pixels), self.value_range)
+            return picture.pixels(Shape(*self.shape), self.options)
+        except (OutOfRangeError, UnreadableError) as error:
+            raise UserError(f"An image cannot be used: {error}.") from None
+
+    def _scales(self, array: Any) -> bool:
+        """Whether this model was trained on deep image files, which this array is to be read as."""
+        deep = self.dtype == "uint8" and self.value_range and self.value_range.only_deep
+        return bool(deep) and isinstance(array, np.ndarray)
+
+    def _takes_channels(self, array: np.ndarray) -> bool:
+        converts = self.dtype == "uint8" and self.shape[2:] in ((1,), (3,))
+        return array.shape[-1] == self.shape[-1] or (converts and array.shape[-1] <= 4)
 
     def check_takes_files(self) -> None:
         if len(self.shape) != 3 or self.dtype != "uint8":
@@ -89,17 +132,23 @@ class View:
         if not isinstance(inputs, np.ndarray):
             self.check_takes_files()
             return
-        converts = inputs.dtype == np.uint8 and self.dtype == "uint8" and len(self.shape) == 3
-        if inputs.ndim != len(self.shape) + 1 or not (
-            converts or inputs.shape[-1] == self.shape[-1]
-        ):
+        if inputs.ndim != len(self.shape) + 1 or not self._takes_channels(inputs):
             raise UserError(
                 f"This model takes examples of shape {self.shape}, not {inputs.shape[1:]}."
             )
-        self.check_values(inputs[:1])
+        self._check_type(inputs[:1])
 
     def check_values(self, array: np.ndarray) -> np.ndarray:
         """Pixels on the wrong scale would give answers that look plausible, so they are refused."""
+        array = self._check_type(array)
+        try:
+            if self.dtype != "uint8" or len(self.shape) == 1:
+                value_range.check_array(array, self.value_range)
+        except OutOfRangeError as error:
+            raise UserError(f"These inputs cannot be used: {error}. Rescale them.") from None
+        return array
+
+    def _check_type(self, array: np.ndarray) -> np.ndarray:
         kind, dtype = array.dtype.kind, self.dtype
         if kind not in "buif" or (kind == "f" and not np.isfinite(array).all()):
             raise UserError("The inputs must be finite numbers.")
@@ -118,8 +167,13 @@ class View:
         return array.astype(dtype) if array.dtype == np.uint8 else array
 
 
-def with_crop(framing: Framing | None, fraction: float | None) -> Framing | None:
-    return (framing or Framing())._replace(kept=fraction) if fraction else framing
+def resize_options(config: DataConfig, framing: Framing | None = None) -> Options:
+    """What the config's keys make of a checkpoint's framing, or of none."""
+    if config.crop_fraction:
+        return Options((framing or Framing())._replace(kept=config.crop_fraction))
+    if config.resize == "squash" and framing:
+        return Options(framing._replace(kept=1.0, squash=True))
+    return Options(framing, squash=config.resize != "crop")
 
 
 def _as_vectors(rows: Any, features: int) -> np.ndarray:
@@ -134,7 +188,9 @@ def _with_batch_axis(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     if array.ndim == 4 or (array.ndim == 1 and array.dtype.kind in "OU"):
         return array
     if array.ndim == 3:
-        is_one = array.shape[2] <= 4 and array.shape[1:] != shape[:2]
+        is_one = (array.shape[2] <= 4 or array.shape[2] == shape[2]) and array.shape[1:] != shape[
+            :2
+        ]
         return array[None] if is_one else array[..., None]
     if array.shape == shape[:2]:
         return array[None, ..., None]

@@ -11,10 +11,11 @@ from research.base import devices
 from research.base.errors import UserError
 from research.base.progress import progress, say
 from research.data import images, labels
-from research.data.dataset import Split, apply_limits, list_examples
+from research.data.dataset import apply_limits, list_examples
 from research.data.decoding import Decoded, decode_all
 from research.data.listing import SPLITS, Listing
 from research.data.seen import is_familiar
+from research.data.split import Split
 from research.experiments import findings
 from research.experiments.configs import Audit
 from research.knn.distances import Metric
@@ -27,7 +28,7 @@ from research.runs.claim import Destination
 from research.runs.folder import RunFolder
 from research.runs.record import make_record
 
-_CODE = ("data", "knn", "experiments/audit", "experiments/findings")
+_CODE = [__name__]
 # The page pictures this many findings of a kind, this many classes, and this many images of each.
 _SHOWN_FINDINGS, _SHOWN_CLASSES, _SHOWN_IMAGES = 24, 100, 8
 
@@ -51,7 +52,7 @@ def run(config: Audit, destination: Destination) -> RunFolder:
     examples = apply_limits(list_examples(config.data), config.data)
     class_names, targets = labels.number_classes(examples)
     decoded = decode_all(examples, config.data)
-    everything = Split.of(examples, decoded, targets)
+    everything = Split.of(examples, decoded, targets, near_copies=False)
     data = {
         "class_names": list(class_names),
         "preprocessing": {"shape": list(decoded.store.shape)},
@@ -69,7 +70,9 @@ def run(config: Audit, destination: Destination) -> RunFolder:
         features = None
         if borrowed and borrowed.extractor:
             viewed = decode_all(examples, config.data, borrowed.model.view)
-            features = borrowed.extractor.of(Split.of(examples, viewed, targets).take(readable))
+            features = borrowed.extractor.of(
+                Split.of(examples, viewed, targets, False).take(readable)
+            )
         by_neighbors, agreement = _by_neighbors(
             everything.take(readable), examples, class_names, features
         )

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
 
+import numpy as np
 import xxhash
 
 from research import pretrained
@@ -12,11 +13,10 @@ from research.base.progress import say
 from research.data.config import DataConfig
 from research.data.dataset import Dataset
 from research.data.seen import MOST_SEEN, is_familiar, was_seen
-from research.inference import extractor
 from research.inference.extractor import Extractor
 from research.pretrained import from_runs
+from research.runs.code_hash import hash_code
 from research.runs.folder import RunFolder
-from research.runs.record import hash_code
 
 
 class Borrowed:
@@ -25,10 +25,11 @@ class Borrowed:
     def __init__(self, name: str, data: DataConfig, precision: str) -> None:
         """With a `precision`, it is for features."""
         loaded = pretrained.load(name, data.image_size)
-        self.model = dataclasses.replace(loaded, view=loaded.view.cropped(data.crop_fraction))
+        self.model = dataclasses.replace(loaded, view=loaded.view.with_resize(data))
         self.extractor = Extractor(self.model, precision) if precision else None
         # One checkpoint is another model at another size or crop.
         varied = [f"{value:g}" for value in (data.image_size, data.crop_fraction) if value]
+        varied += [data.resize] * (data.resize != "auto")
         self._label = f"{name} at {', '.join(varied)}" if varied else name
         self._kept_in: RunFolder | None = None
 
@@ -36,9 +37,8 @@ class Borrowed:
     def code(self) -> Mapping[str, str]:
         """For a run's record, so that another model under the same name makes another run."""
         digest = xxhash.xxh3_128_hexdigest(f"{self.model.digest}{self.model.head}".encode())
-        return {f"the weights of {self._label}": digest} | hash_code(
-            extractor.CODE if self.extractor else ()
-        )
+        code = hash_code(["pretrained"]) | (self.extractor.code if self.extractor else {})
+        return {f"the weights of {self._label}": digest} | code
 
     def applied_to(self, data: Dataset) -> Dataset:
         return data.as_features(self.extractor.width, self.extractor.of) if self.extractor else data
@@ -48,11 +48,14 @@ class Borrowed:
             from_runs.keep_backbone(folder, self.extractor.backbone, self._kept_in)
             self._kept_in = folder
 
-    def check_unseen(self, data: Dataset) -> list[str]:
-        """One of our runs may have learned from the very examples that now score it."""
+    def check_unseen(self, data: Dataset) -> tuple[np.ndarray, list[str]]:
+        """One of our runs may have learned from the very examples that now score it.
+
+        Returns whether it has learned from each test example, and what a reader must be told.
+        """
         name, cautions = Path(self.model.name).name, []
-        count = int(was_seen(self.model.seen, data.test, data.view, data.originals).sum())
-        if count > MOST_SEEN * len(data.test):
+        seen = was_seen(self.model.seen, data.test, data.view, data.originals, trust_names=False)
+        if (count := int(seen.sum())) > MOST_SEEN * len(data.test):
             raise UserError(
                 f"{name} learned from {count:,} of these {len(data.test):,} test examples, so the "
                 "test would flatter it. Use the source's splits and data.seed as that run did."
@@ -65,4 +68,4 @@ class Borrowed:
             )
         for caution in cautions:
             say(caution)
-        return cautions
+        return seen, cautions

@@ -18,6 +18,7 @@ from research.experiments import lessons
 from research.experiments.jobs import prepare
 from research.experiments.shared import Datasets, Shared
 from research.experiments.study import Member, Study
+from research.runs import trust
 from research.runs.claim import Destination
 from research.runs.folder import RunFolder
 from research.runs.own_code import Sources
@@ -77,6 +78,7 @@ class Crew:
         self, shared: Shared, tasks: list[Task], test: bool, advance: Callable[[int], None]
     ) -> None:
         threads, free = len(self.seats), queue.SimpleQueue[Any]()
+        trust_code = trust.is_trusting()  # Each thread has its own setting.
         for seat in self.seats:
             free.put(seat)
 
@@ -84,7 +86,7 @@ class Crew:
             interrupts.answer()
             seat = free.get()
             try:
-                with quietly(), devices.only(seat):
+                with quietly(), devices.only(seat), trust.trusting(trust_code):
                     drive([self._one(shared, task, test) for task in stack], slots)
             finally:
                 free.put(seat)

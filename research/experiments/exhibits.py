@@ -43,7 +43,7 @@ def exhibits(
 
     shape, model = test.store.shape, setup.model
     rows = np.random.default_rng(setup.data.config.seed).permutation(len(test))[:_RANDOM]
-    if setup.config.model.is_linear and len(shape) == 3:
+    if setup.config.model.is_linear and shape[2:] in ((1,), (3,)):
         saved["templates"] = params["head"]["kernel"].T[:_TEMPLATES].reshape(-1, *shape)
     if isinstance(model, Backbone) and (stride := model.rollout_stride()):
         shown["attended"] = rows

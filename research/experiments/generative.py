@@ -5,31 +5,31 @@ from typing import Any
 
 from jaxtyping import Array
 
-from research.data.dataset import Split
+from research.data.split import Split
 from research.experiments.probing import with_best_probe
 from research.experiments.train import TrainJob
 from research.models.calling import Tree
-from research.training.loop import Outcome
-from research.training.metrics import Metrics
+from research.runs.scores import Scored
+from research.training.loop import Loop, Outcome
 
 
 class GenerativeJob(TrainJob):
     def _judging(self) -> dict[str, Any]:
         return {
             "validate": functools.partial(self._of_pixels, self._validation),
-            "rank": lambda scores: -scores["loss"],
+            "best_by": "loss",
             "loss_name": "pixel_loss",
         }
 
-    def _complete(self, outcome: Outcome) -> dict[str, Any]:
+    def _complete(self, outcome: Outcome, loop: Loop) -> tuple[dict[str, Any], Scored]:
         outcome.variables, probe = with_best_probe(self.first, self._validation, outcome.variables)
-        outcome.validation = self._score(self._validation, outcome.variables)
-        return {"probe": probe}
+        return {"probe": probe}, self._score(self._validation, outcome.variables)
 
-    def _further(self, split: Split, variables: Tree) -> Metrics:
-        return {"pixel_loss": self._of_pixels(split, variables)["loss"]}
+    def _further(self, split: Split, variables: Tree) -> Scored:
+        metrics, influences, _ = self._of_pixels(split, variables)
+        return Scored({"pixel_loss": metrics["loss"]}, {"pixel_loss": influences["loss"]})
 
-    def _of_pixels(self, split: Split, variables: Tree) -> Metrics:
+    def _of_pixels(self, split: Split, variables: Tree) -> Scored:
         outputs = self.first.network().map_split(_mean_likelihoods, variables, split)
         return self.first.trained_by.score(outputs, split.labels)
 

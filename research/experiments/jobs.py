@@ -56,6 +56,9 @@ def run(
     config: AnyExperiment, destination: Destination, sources: Sources | None = None
 ) -> RunFolder:
     destination.check()
+    config.resolve()
+    destination = destination.inheriting(config)
+    destination.apply_inherited(config)
     job = prepare(config, Datasets().get(config), sources or {})
     with destination.claim(job.record) as folder:
         complete, result = hosts.by_leader(

@@ -9,21 +9,23 @@ import numpy as np
 from research.base import devices
 from research.base.errors import UserError
 from research.base.progress import progress
-from research.data.dataset import Dataset, Split
+from research.data.dataset import Dataset
+from research.data.split import Split
 from research.experiments.configs import KNNExperiment
-from research.experiments.neighbors import find_neighbors
+from research.experiments.neighbors import find_neighbors, leave_one_out
 from research.experiments.shared import Shared
 from research.knn.distances import Metric
 from research.knn.index import Neighbors
 from research.knn.inputs import check_k
-from research.knn.selection import Candidate, Score, score_candidates, without_self
+from research.knn.selection import Candidate, Score, score_candidates
 from research.knn.votes import elect
 from research.reports.pictures import thumbnails
 from research.runs.folder import RunFolder
 from research.runs.record import make_record
+from research.runs.scores import Metrics, for_the_log, with_intervals
 from research.training.driving import Work
+from research.training.metrics import of_predictions
 
-_CODE = ("data", "knn", "experiments/knn", "experiments/neighbors")
 # The report shows this many right answers and this many wrong, each with this many neighbours.
 _SHOWN = 8
 
@@ -54,7 +56,7 @@ class KNNJob:
         self._validation = _plan_validation(config, shared) if chooses else None
         queries = [queries for _, queries in self._validation.rounds] if self._validation else []
         self.record = make_record(
-            "knn", config, shared.describe(*queries), _CODE, borrowed=shared.borrowed_code
+            "knn", config, shared.describe(*queries), [__name__], borrowed=shared.borrowed_code
         )
 
     def describe(self) -> str:
@@ -73,29 +75,40 @@ class KNNJob:
             ]
             best = max(scores, key=operator.attrgetter("accuracy"))  # The first of equals.
             chosen = best.candidate
-            validated = {
-                "accuracy": best.accuracy,
-                "count": best.count,
-                "method": validation.method,
-            }
+            validated = self._validate(validation, chosen, folder)
         folder.write_metrics({"split": "validation", **score.as_dict()} for score in scores)
         return {"chosen": chosen._asdict(), "validation": validated}
 
     def test(self, folder: RunFolder, result: dict[str, Any]) -> dict[str, Any]:
-        tested = _test(self._config, self._shared.data, Candidate(**result["chosen"]), folder)
-        folder.write_test_metrics({"split": "test", **result["chosen"], **tested})
+        tested = _test(self._config, self._shared, Candidate(**result["chosen"]), folder)
+        folder.write_test_metrics({"split": "test", **result["chosen"], **for_the_log(tested)})
         return tested
 
-    def _scores(self, validation: Validation, metric: Metric) -> Iterator[Score]:
+    def _validate(self, validation: Validation, chosen: Candidate, folder: RunFolder) -> Metrics:
+        queries = Split.joined([queries for _, queries in validation.rounds])
+        classes, temperature = len(self._shared.data.class_names), self._config.temperature
+        distances, voters = self._neighbors(validation, chosen.metric)
+        predictions, _ = elect(distances, voters, classes, chosen.vote, temperature, chosen.k)
+        scored = of_predictions(queries.labels, predictions, classes)
+        crossed = validation.method != "split"
+        metrics, samples = with_intervals(scored, queries.labels, queries.cluster_ids(), crossed)
+        folder.write_samples("validation", samples)
+        return metrics | {"method": validation.method}
+
+    def _neighbors(self, validation: Validation, metric: Metric) -> tuple[np.ndarray, np.ndarray]:
         config, data, k = self._config, self._shared.data, max(self._config.k)
         # One search, a little deeper, serves a study's other values of k.
         depth = min(max(32, 1 << k.bit_length()), validation.most_k) if self._in_study else k
         key = "neighbors", metric, validation.method, config.folds, depth
         distances, voters = self._shared.once(key, lambda: _search(data, validation, metric, depth))
+        return distances[:, :k], voters[:, :k]
+
+    def _scores(self, validation: Validation, metric: Metric) -> Iterator[Score]:
+        distances, voters = self._neighbors(validation, metric)
         labels = np.concatenate([queries.labels for _, queries in validation.rounds])
         sizes = [len(queries) for _, queries in validation.rounds]
         folds = np.repeat(np.arange(len(sizes)), sizes)
-        return score_candidates(distances[:, :k], voters[:, :k], labels, folds, metric, config)
+        return score_candidates(distances, voters, labels, folds, metric, self._config)
 
     def _keep_rows(self, folder: RunFolder) -> None:
         data, train = self._shared.data, self._shared.data.train
@@ -105,7 +118,9 @@ class KNNJob:
             return folder
 
         first = self._shared.once("rows", write_rows)
-        if first != folder and not folder.link("rows.npy", first):
+        if first != folder and not all(
+            folder.link(f"rows.{end}", first) for end in ("npy", "checksum")
+        ):
             write_rows()
         folder.write_array("labels", len(train), [train.labels])
         self._shared.keep_inputs(folder)
@@ -117,14 +132,17 @@ def _plan_validation(config: KNNExperiment, shared: Shared) -> Validation:
     if method == "auto":
         method = "folds" if data.validation is None else "split"
     if method == "loo":
-        if any(train.groups):
-            raise UserError("Leave-one-out would leak within groups. Set validation=folds.")
-        check_k(max(config.k), len(train) - 1, "examples that leave-one-out fits on")
-        return Validation(method, [(train, train)], len(train) - 1)
+        fewest = len(train) - int(np.bincount(train.units()).max())
+        check_k(max(config.k), fewest, "examples that leave-one-out fits on")
+        queries = shared.once("left out", lambda: train.take(data.may_validate()))
+        return Validation(method, [(train, queries)], fewest)
 
     def by_folds() -> list[tuple[Split, Split]]:
-        folds = data.folds(config.folds)
-        return [(train.take(folds != f), train.take(folds == f)) for f in range(config.folds)]
+        folds, allowed = data.folds(config.folds), data.may_validate()
+        return [
+            (train.take(folds != f), train.take((folds == f) & allowed))
+            for f in np.unique(folds[allowed])
+        ]
 
     rounds = (
         shared.once(("folds", config.folds), by_folds) if method == "folds" else [shared.hold_out()]
@@ -138,21 +156,23 @@ def _search(
     data: Dataset, validation: Validation, metric: Metric, k: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """The distances and labels of each validation query's neighbours."""
-    leave_one_out, distances, voters = validation.method == "loo", [], []
+    find, distances, voters = (
+        leave_one_out if validation.method == "loo" else find_neighbors,
+        [],
+        [],
+    )
     with progress(f"Validating {metric}", sum(len(q) for _, q in validation.rounds)) as advance:
         for rows, queries in validation.rounds:
-            found = find_neighbors(
-                rows, queries, k + leave_one_out, metric, data.batch_limit, advance
-            )
-            found = without_self(found) if leave_one_out else found
+            found = find(rows, queries, k, metric, data.batch_limit, advance)
             distances.append(found.distances)
             voters.append(rows.labels[found.indices])
     return np.concatenate(distances), np.concatenate(voters)
 
 
 def _test(
-    config: KNNExperiment, data: Dataset, chosen: Candidate, folder: RunFolder
+    config: KNNExperiment, shared: Shared, chosen: Candidate, folder: RunFolder
 ) -> dict[str, Any]:
+    data = shared.data
     train, test, names = data.train, data.test, data.class_names
     with progress("Testing", len(test)) as advance:
         found = find_neighbors(train, test, chosen.k, chosen.metric, data.batch_limit, advance)
@@ -167,8 +187,9 @@ def _test(
         )
     )
     folder.write_exhibits(_exhibits(data, found, predictions))
-    correct = int(np.count_nonzero(predictions == test.labels))
-    return {"accuracy": correct / len(test), "correct": correct, "count": len(test)}
+    return shared.score_test(
+        folder, lambda these: of_predictions(test.labels[these], predictions[these], len(names))
+    )
 
 
 def _exhibits(data: Dataset, found: Neighbors, predictions: np.ndarray) -> dict[str, Any]:

@@ -8,8 +8,8 @@ from jaxtyping import Array
 
 from research.base.devices import fetch
 from research.base.progress import progress, remark
-from research.data.dataset import Split
 from research.data.normalization import Normalization
+from research.data.split import Split
 from research.data.stores import MemoryStore
 from research.experiments.setup import Setup
 from research.models.calling import Tree
@@ -39,7 +39,7 @@ def with_best_probe(
                 remark(f"The probe after {layer} blocks stopped short of its optimum.")
             outputs = unseen[:, layer] @ head["kernel"] + head["bias"]
             scores.append(
-                setup.objective.score(outputs, validation.labels) | {"converged": converged}
+                setup.objective.score(outputs, validation.labels).metrics | {"converged": converged}
             )
             advance(1)
     best = max(range(layers), key=lambda layer: setup.rank(scores[layer]))

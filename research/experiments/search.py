@@ -54,6 +54,9 @@ def dry_run(config: Search) -> str:
 
 def run(config: Search, destination: Destination, final: bool) -> tuple[RunFolder, Comparison]:
     destination.check()
+    config.resolve()
+    destination = destination.inheriting(config)
+    destination.apply_inherited(config)
     job, within = _prepare(config, datasets := Datasets())
     base, setup = job.first.config, job.first
     if earlier := config.search.reuse:
@@ -101,8 +104,7 @@ class _Scorer:
 
     def __init__(self, setup: Setup, within: Budgeted, folder: RunFolder) -> None:
         self.setup, self.within, self.folder, self.loaded = setup, within, folder, read_run(folder)
-        by = setup.config.best_by.replace("auto", "accuracy")
-        self.metric = by if setup.data.class_names else "rmse"
+        self.metric = setup.metric if setup.data.class_names else "rmse"
         self._kept = folder.read_measurements()
 
     def __call__(self, genomes: list[Genome]) -> list[dict[str, float]]:
@@ -116,7 +118,7 @@ class _Scorer:
             with progress(f"Scoring subnets, after {len(self._kept):,}", len(unknown)) as advance:
                 for name, genome in unknown.items():
                     choice = {"choice": {"genome": genome.astype(np.int32)}}
-                    scores = setup.score(validation, variables | choice)
+                    scores = setup.score(validation, variables | choice).metrics
                     self._kept[name] = {key: scores[key] for key in (self.metric, "loss")}
                     advance(1)
             self.folder.write_measurements(self._kept)

@@ -11,10 +11,11 @@ import numpy as np
 
 from research.base.config import as_dict, as_flag_text, settings
 from research.base.errors import UserError
-from research.data.dataset import Dataset, Split
+from research.data.dataset import Dataset
 from research.data.feeds import Feed, make_feed, streams
 from research.data.normalization import Normalization
 from research.data.order import Order, initial_key
+from research.data.split import Split
 from research.data.stores import StreamedStore
 from research.experiments import starting
 from research.experiments.configs import TrainExperiment
@@ -23,6 +24,7 @@ from research.models.calling import Tree, depths_below_head, mode
 from research.models.igpt import IGPT
 from research.models.shapes import Outline, outline
 from research.pretrained.model import Head, Pretrained
+from research.runs.scores import Scored, rank
 from research.training import objective as objectives
 from research.training import plan
 from research.training.convex import Convex
@@ -167,23 +169,44 @@ class Setup:
         )
         start = functools.partial(start, given=self._given)
         programs = once(("programs", self.program_key, mesh), lambda: Programs(step))
-        return Descent(
-            step, start, programs, feed, Order(len(self.train), config.batch_size, config.seed)
-        )
+        order = Order(len(self.train), config.batch_size, config.seed)
+        return Descent(step, start, programs, feed, order, len(self.shared.hold_out()[1]))
 
     def network(self) -> Network:
         key = _structure(self.config, _MODEL), self.normalization, self.plan.splitting.mesh
         given = self.model, self.normalization, plan.evaluation_batch(self.outline)
         return self.shared.once(("network", key), lambda: Network(*given))
 
-    def score(self, split: Split, variables: Tree) -> Metrics:
+    def score(self, split: Split, variables: Tree) -> Scored:
         return self.objective.score(self.network().outputs_for(variables, split), split.labels)
 
     def rank(self, scores: Metrics) -> tuple[float, ...]:
         """The higher, the better."""
-        if self.config.best_by == "loss" or not self.data.class_names:
-            return (-scores["loss"],)
-        return scores[self.config.best_by.replace("auto", "accuracy")], -scores["loss"]
+        return rank(scores, self.metric)
+
+    @property
+    def metric(self) -> str:
+        """What ranks checkpoints, probes and subnets."""
+        if not self.data.class_names:
+            return "loss"
+        return "accuracy" if self.config.best_by in ("auto", "last") else self.config.best_by
+
+    @property
+    def code(self) -> list[str]:
+        """The modules that this run uses, of those that only some runs do."""
+        config, layers = self.config, self.outline.python_modules
+        used = (
+            ["training.convex"]
+            if config.optimizer.solves
+            else ["training.descent", "training.step", "data.feeds"]
+        )
+        if config.optimizer.name == "muon":
+            used.append("training.muon")
+        if self.start or isinstance(self.model, IGPT):
+            used.append("experiments.starting")
+        if isinstance(self.model, IGPT):
+            used += ["training.palette", "training.convex"]
+        return used + [name for name in layers if name.startswith("research.")]
 
     @property
     def _initializer(self) -> Hashable:
@@ -196,6 +219,7 @@ class Setup:
         if isinstance(self.objective, Regression):
             described["targets"] = {"mean": self.objective.mean, "std": self.objective.unit}
         return described | {
+            "precision": self.plan.precision,
             "model": {
                 "architecture": as_dict(
                     self.start.architecture if self.start else self.config.model
@@ -204,5 +228,5 @@ class Setup:
                 "parameters": shapes.parameters,
                 "flops": shapes.flops,
                 "evaluation_batch": plan.evaluation_batch(shapes),
-            }
+            },
         }

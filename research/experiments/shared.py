@@ -6,10 +6,16 @@ import threading
 from collections.abc import Callable, Hashable, Mapping
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from research.base.config import as_dict
-from research.data.dataset import Dataset, Split, load_dataset
+from research.data.dataset import Dataset, load_dataset
+from research.data.seen import Lot
+from research.data.split import Split
 from research.experiments.configs import Inputs
 from research.runs.folder import RunFolder
+from research.runs.scores import Metrics, Scored, with_and_without_leaks
+from research.runs.seen import write_seen
 
 if TYPE_CHECKING:
     from research.experiments.backbones import Borrowed
@@ -20,7 +26,10 @@ class Shared:
 
     def __init__(self, data: Dataset, borrowed: "Borrowed | None" = None) -> None:
         self.data, self.borrowed = data, borrowed
-        self._cautions = borrowed.check_unseen(data) if borrowed else []
+        self.leaked, self._cautions = data.leaked, list(data.cautions)  # Of the test examples.
+        if borrowed:
+            seen, cautions = borrowed.check_unseen(data)
+            self.leaked, self._cautions = self.leaked | seen, self._cautions + cautions
         self._made: dict[Hashable, Any] = {}
         self._locks: dict[Hashable, Any] = collections.defaultdict(threading.Lock)
 
@@ -39,11 +48,24 @@ class Shared:
 
     def keep_inputs(self, folder: RunFolder) -> None:
         """What a fitted run needs in order to read new data, and to know old."""
-        seen = [(self.data.view, self.data.seen())]
+        seen = [self.once("seen", lambda: Lot.of(self.data))]
         if self.borrowed:
             seen += self.borrowed.model.seen
             self.borrowed.keep_in(folder)
-        folder.write_seen(seen)
+        write_seen(folder, seen)
+
+    def cluster_ids(self, split: Split) -> np.ndarray:
+        return self.once(("clusters", id(split)), split.cluster_ids)
+
+    def score_test(self, folder: RunFolder, score: Callable[[np.ndarray], Scored]) -> Metrics:
+        """From the scores of the test examples that a mask selects. It saves their influences."""
+        test = self.data.test
+        metrics, by_split = with_and_without_leaks(
+            score, test.labels, self.cluster_ids(test), self.leaked
+        )
+        for split, samples in by_split.items():
+            folder.write_samples(split, samples)
+        return metrics
 
     def describe(self, *validated: Split) -> dict[str, Any]:
         """What a run folder records about its data, given the examples that validate it."""
@@ -86,7 +108,7 @@ class Datasets:
             return Shared(load_dataset(config.data))
         from research.experiments.backbones import Borrowed  # Slow to import.
 
-        key = name, precision, config.data.image_size, config.data.crop_fraction
+        key = name, precision, config.data.image_size, config.data.crop_fraction, config.data.resize
         if key not in self._borrowed:
             self._borrowed[key] = Borrowed(name, config.data, precision)
         borrowed = self._borrowed[key]

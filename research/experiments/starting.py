@@ -4,8 +4,8 @@ import numpy as np
 
 from research.base.config import as_dict, as_flag_text, keys_of
 from research.base.errors import UserError
-from research.data.dataset import Split
 from research.data.normalization import Normalization
+from research.data.split import Split
 from research.models.calling import Tree
 from research.models.config import PRETRAINED, ModelConfig, Tuning
 from research.models.igpt import IGPT

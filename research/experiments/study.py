@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from research.base.config import UnknownKeyError, as_dict, as_flag_text, override, settings
-from research.base.errors import UserError, check_choice
+from research.base.errors import UserError, check_choice, listing
 from research.experiments.configs import AnyExperiment, KNNExperiment, Search
 from research.experiments.lessons import LESSONS
-from research.reports.scores import SCORES, label_of
+from research.runs.scores import SCORES, label_of
 
 SEED_KEYS = ("seed", "data.seed")  # Their values repeat a variant; they do not make a new one.
 _LENGTHS = ("steps", "epochs")
@@ -132,9 +132,41 @@ def members_of(
     for key, refusal in unused[0].items():
         if all(key in others for others in unused):
             raise refusal
+    _check_models_alike(study, overrides, cases, tried)
     members = list(found.values())
     _check_still_distinct(study, members)
     return _with_one_validation(members)
+
+
+def partial_overrides(members: Sequence[Member], overrides: Mapping[str, Any]) -> list[str]:
+    """A note for the table about each flag that only some variants have."""
+    notes = []
+    for key, value in overrides.items():
+        having = {m.label: any(s.key == key for s in settings(m.config)) for m in members}
+        if key.startswith("model.") and not all(having.values()):
+            labels = listing([label for label, has in having.items() if has])
+            notes.append(f"{key}={value} applies only to {labels}.")
+    return notes
+
+
+def _check_models_alike(
+    study: Study,
+    overrides: Mapping[str, Any],
+    cases: Sequence[tuple[str, Any]],
+    tried: Sequence[tuple[AnyExperiment, Mapping[str, UserError]]],
+) -> None:
+    """A flag that changes some networks of an ablation but not others would pass for its effect."""
+    for (name, _), (config, refusals) in zip(cases, tried, strict=True):
+        keys = [key for key in overrides if key.startswith("model.") and key in refusals]
+        if not keys or isinstance(config, KNNExperiment) or config.model.is_linear:
+            continue
+        if config.model.module or isinstance(study.variants.get(name), Mapping):
+            model = "has its own model.module" if config.model.module else f"is {config.model.name}"
+            raise UserError(
+                f"--config.{keys[0]} would change some variants but not "
+                f"{name!r}, which {model} and lacks that key. Set it for each "
+                "variant in the study's file."
+            )
 
 
 def _with_keys(
@@ -227,9 +259,10 @@ def _points(
 
 
 def _with_one_validation(members: list[Member]) -> list[Member]:
-    """Beside trained models, k-NN is validated on the same examples as they are."""
+    """Beside trained models or runs with a limit, k-NN is validated on the same cut."""
     neighbors = [member.config for member in members if isinstance(member.config, KNNExperiment)]
-    for config in neighbors if len(neighbors) < len(members) else ():
+    limited = {bool(config.data.train_limit or config.data.shots) for config in neighbors}
+    for config in neighbors if len(neighbors) < len(members) or len(limited) > 1 else ():
         if config.validation == "auto":
             config.validation = "split"
     return members

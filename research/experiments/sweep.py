@@ -20,6 +20,7 @@ from research.experiments.study import Member, Study
 from research.reports.comparison import Comparison
 from research.reports.gathering import check_comparable, read_study
 from research.reports.study import publish
+from research.runs import migrations
 from research.runs.claim import Destination, check_usable, folder_name, turn_at
 from research.runs.folder import RunFolder
 from research.runs.own_code import Sources
@@ -37,6 +38,7 @@ class Request:
     sources: Sources
     final: bool = False
     shard: tuple[int, int] = (0, 1)
+    remarks: Sequence[str] = ()  # For the table.
     # For a study that is part of a larger work: a module of `reports/lessons/`, and what it draws.
     drawn: tuple[str, Mapping[str, Any]] | None = None
 
@@ -62,9 +64,14 @@ def run(
     """A larger work gives the data that it has loaded, and the folder that it has joined."""
     destination.check()
     study, datasets = request.study, datasets or Datasets()
+    if folder is None:
+        study.base.resolve()
+        destination = destination.inheriting(study.base)
+    for config in (study.base, *(member.config for member in request.members)):
+        destination.apply_inherited(config)
     checked = _check(request, datasets)
     folder = folder or join(study.base, destination)
-    paths = _paths(folder, request)
+    paths = _paths(folder, request, destination.inherited)
     tasks = {}
     for member, path, (record, stack) in zip(request.members, paths, checked, strict=True):
         check_usable(RunFolder(path), record, destination.any_code)
@@ -72,7 +79,9 @@ def run(
     with turn_at(folder):
         if request.drawn:
             folder.write_exhibits(request.drawn[1])
-        folder.write_members(_listing(folder, request, paths, destination))
+        folder.write_members(
+            _listing(folder, request, paths, destination, [record for record, _ in checked])
+        )
         remote.push(folder.path)
 
     crew = Crew(study, request.sources, datasets, destination, seats_for(study, request.members))
@@ -83,8 +92,8 @@ def run(
     crew.work(own, test=request.final)
     with turn_at(folder):  # Whichever shard ends last sees every run.
         remote.pull(folder.path)
-        if winner := read_study(folder, any_code=destination.any_code).winner:
-            crew.work([tasks[run.folder.path] for run in winner.runs], test=True)
+        winners = read_study(folder, any_code=destination.any_code).winners
+        crew.work([tasks[run.folder.path] for winner in winners for run in winner.runs], test=True)
         if study.lesson:
             first = request.members[0].config
             folder.write_exhibits(lessons.exhibits(study.lesson, datasets.get(first)))
@@ -136,9 +145,9 @@ def _about(member: Member) -> Iterator[None]:
 def _check_metric(metric: str | None, member: Member, shared: Shared) -> None:
     if metric is None:
         return
-    known, classes = ["accuracy"], len(shared.data.class_names)
+    known, classes = ["accuracy", "balanced_accuracy"], len(shared.data.class_names)
     if isinstance(member.config, TrainExperiment):
-        known += ["balanced_accuracy", "calibration_error", "loss"]
+        known += ["calibration_error", "loss"]
         known += ["roc_auc"] * (classes == 2) + ["top5_accuracy"] * (classes > 5)
     known = known if classes else ["rmse", "r2", "loss"]
     known += ["pixel_loss"] * (getattr(member.config, "loss", None) == "next_pixel")
@@ -154,12 +163,12 @@ def _check_metric(metric: str | None, member: Member, shared: Shared) -> None:
         )
 
 
-def _paths(folder: RunFolder, request: Request) -> list[Path]:
+def _paths(folder: RunFolder, request: Request, inherited: Mapping[str, Any]) -> list[Path]:
     """A run is known by its config, so it is found again under whatever label it had."""
     existing = {path.name[-_DIGITS:]: path for path in folder.members_path.glob("*")}
     paths = []
     for member in request.members:
-        identity = as_dict(member.config)
+        identity = migrations.identity(as_dict(member.config), inherited)
         if identity["data"]["source"] == request.study.base.data.source:
             del identity["data"]["source"]  # It may move.
         if getattr(member.config, "own_code", None):
@@ -171,7 +180,11 @@ def _paths(folder: RunFolder, request: Request) -> list[Path]:
 
 
 def _listing(
-    folder: RunFolder, request: Request, paths: list[Path], destination: Destination
+    folder: RunFolder,
+    request: Request,
+    paths: list[Path],
+    destination: Destination,
+    records: list[Record],
 ) -> dict[str, Any]:
     members = [
         {
@@ -192,4 +205,8 @@ def _listing(
         # Asking once is enough, until there are new runs to choose among.
         "final": request.final or (earlier.get("final", False) and earlier["members"] == members),
         "members": members,
+        "datasets": {
+            path.name: record["dataset"] for path, record in zip(paths, records, strict=True)
+        },
+        "remarks": list(request.remarks),
     }

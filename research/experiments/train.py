@@ -5,9 +5,11 @@ import functools
 from collections.abc import Hashable
 from typing import Any
 
+import numpy as np
+
 from research.base import devices, hosts
 from research.base.progress import remark
-from research.data.dataset import Split
+from research.data.split import Split
 from research.experiments.configs import TrainExperiment
 from research.experiments.exhibits import exhibits
 from research.experiments.setup import Setup
@@ -17,22 +19,17 @@ from research.models.calling import Tree
 from research.pretrained.probe import answer_probe
 from research.runs import own_code
 from research.runs.checkpoints import Checkpoints, read_best, write_best
+from research.runs.code_hash import imports_of
 from research.runs.folder import RunFolder
 from research.runs.journal import Journal
 from research.runs.record import make_record
+from research.runs.scores import Scored, for_the_log, with_intervals
 from research.training.driving import Work
 from research.training.learner import DivergedError
 from research.training.loop import Loop, Outcome
 from research.training.metrics import Metrics
 from research.training.plan import stack_size
 
-_CODE = (
-    "base/algebra",
-    "data",
-    "models",
-    "training",
-    *(f"experiments/{name}" for name in ("train", "setup", "starting", "generative", "probing")),
-)
 # The training split's own score is taken on this many examples, or as many as these multiply-adds
 # allow; but on no fewer than validation has.
 _SCORED_FROM_TRAINING, _FLOPS_TO_SCORE = 5000, 5e11
@@ -58,11 +55,17 @@ class TrainJob:
         described = self._final.describe(self._validation) | (
             {} if member is None else {"member": member}
         )
+        imported = [
+            name
+            for text in self._sources.values()
+            for name in imports_of(text)
+            if name.startswith("models.")
+        ]
         self.record = make_record(
             "train",
             config,
             described,
-            _CODE,
+            [type(self).__module__, *self.first.code, *imported],
             own_code.deciding(sources, config.own_code),
             shared.borrowed_code,
         )
@@ -109,45 +112,64 @@ class TrainJob:
         columns = as_columns(names, predictions, probabilities)
         folder.write_predictions(zip(test.names, labels, *columns, strict=True))
         folder.write_exhibits(exhibits(setup, network, variables, predictions, probabilities))
-        scores = setup.objective.score(outputs, test.labels) | self._further(test, variables)
+
+        def score(these: np.ndarray) -> Scored:
+            of_labels = setup.objective.score(outputs[these], test.labels[these])
+            return of_labels | self._further(test.take(these), variables)
+
+        scores = setup.shared.score_test(folder, score)
         with contextlib.closing(Journal(folder, names)) as journal:
-            journal.add_test({"split": "test", "step": result["chosen"]["step"], **scores})
+            journal.add_test(
+                {"split": "test", "step": result["chosen"]["step"], **for_the_log(scores)}
+            )
         return scores
 
     def _train(self, folder: RunFolder, journal: Journal) -> Work[tuple[dict[str, Any], Outcome]]:
         config, first, path = self._config, self.first, folder.checkpoints_path
         loop = functools.partial(Loop, config=config, journal=journal, saves_ends=self._alone)
-        fitting = loop(first.learner(), checkpoints=Checkpoints(path), **self._judging())
+        clusters = first.shared.cluster_ids(self._validation)
+        fitting = loop(
+            first.learner(), checkpoints=Checkpoints(path), clusters=clusters, **self._judging()
+        )
+        if config.best_by == "last":
+            fitting.best_by = None
         outcome = yield from fitting.run()
-        found = self._complete(outcome)
+        found, validated = self._complete(outcome, fitting)
+        validation, samples = with_intervals(validated, self._validation.labels, clusters)
+        folder.write_samples("validation", samples)
         affordable = min(_SCORED_FROM_TRAINING, int(_FLOPS_TO_SCORE / max(first.outline.flops, 1)))
         few = first.train.spread(max(affordable, len(self._validation)))
-        scores = {"train": self._score(few, outcome.variables), "validation": outcome.validation}
+        scores = {"train": self._score(few, outcome.variables).metrics, "validation": validation}
         if self._final is not first:
             remark("Fitting again, with the validation examples too.")
             learner, seconds = self._final.learner(outcome.variables), outcome.seconds
             refit = loop(learner, checkpoints=Checkpoints(path / "refit"), split="refit")
             outcome = yield from refit.run(outcome.lines)
             outcome.seconds += seconds
-        chosen = _solution(config, outcome) if config.optimizer.solves else {"step": outcome.step}
+        chosen = {"step": outcome.step, "final": outcome.step == fitting.learner.steps}
+        if config.optimizer.solves:
+            chosen = _solution(config, outcome)
         return {"chosen": chosen, **found, **scores}, outcome
 
-    def _score(self, split: Split, variables: Tree) -> Metrics:
+    def _score(self, split: Split, variables: Tree) -> Scored:
         return self.first.score(split, variables) | self._further(split, variables)
 
     def _judging(self) -> dict[str, Any]:
         """The loop's arguments that choose a checkpoint."""
         # A convex model is its objective's optimum, so it has no earlier checkpoint to prefer.
-        rank = None if self._config.optimizer.solves else self.first.rank
-        return {"validate": functools.partial(self._score, self._validation), "rank": rank}
+        best_by = None if self._config.optimizer.solves else self.first.metric
+        return {"validate": functools.partial(self._score, self._validation), "best_by": best_by}
 
-    def _complete(self, outcome: Outcome) -> dict[str, Any]:
-        """Makes the chosen checkpoint one that predicts, and gives what result.json says of it."""
-        return {}
+    def _complete(self, outcome: Outcome, loop: Loop) -> tuple[dict[str, Any], Scored]:
+        """Makes the chosen checkpoint one that predicts.
 
-    def _further(self, split: Split, variables: Tree) -> Metrics:
+        Returns what result.json says of that, and its scores on validation data.
+        """
+        return {}, loop.best_scores(outcome)
+
+    def _further(self, split: Split, variables: Tree) -> Scored:
         """Scores besides those of the labels."""
-        return {}
+        return Scored({}, {})
 
 
 def _solution(config: TrainExperiment, outcome: Outcome) -> dict[str, Any]:

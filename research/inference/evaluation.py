@@ -1,6 +1,7 @@
 """A finished run on other labelled data, read with the run's own classes and preprocessing."""
 
 import contextlib
+import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,18 +12,21 @@ from research.base.errors import UserError, listing
 from research.base.progress import say
 from research.data import labels
 from research.data.config import DataConfig
-from research.data.dataset import Split, load_dataset, within_limits
+from research.data.dataset import load_dataset, with_test_split, within_limits
 from research.data.decoding import decode_all
 from research.data.listing import TEST, VALIDATION, Listing
 from research.data.seen import was_seen
 from research.data.sources import read_source
+from research.data.split import Split
 from research.data.stores import Originals
 from research.inference.predictor import RunPredictor
 from research.inference.robustness import check_corruptible, robustness
 from research.runs.record import is_stepped
+from research.runs.scores import with_and_without_leaks
+from research.runs.seen import read_seen
 
 # What says how labels were read, and so carries over to any source that has a use for it.
-_INHERITED = ("file_column", "label_column", "data_dir", "target", "seed", "memory_gb")
+_INHERITED = ("file_column", "label_column", "data_dir", "target", "seed", "memory_gb", "test_from")
 _FOR_THE_SAME_SOURCE = ("split_column", "train_split", "validation_split", "test_split")
 
 
@@ -36,36 +40,63 @@ def evaluate(
     """`keys` are `data.*` keys for reading the source. `corrupted` adds the `robustness` scores."""
     if corrupted:
         check_corruptible(predictor.view)
-    config, trained_on = DataConfig(source=source), predictor.config.data
-    config.resolve()
-    also = _FOR_THE_SAME_SOURCE if config.source == trained_on.source else ()
-    inherited = {*_INHERITED, *also} - {*keys}
-    from_dict(config, {**{key: trained_on[key] for key in inherited}, **keys})
-    if not predictor.class_names:
-        config.target = "number"
-    examples = labels.drop_unlabelled(read_source(config, optional=inherited))
-
+    learned = read_seen(predictor.folder)
+    examples, config = _read(predictor, source, keys, learned[0].group_column)
     unseen_only = split == "auto" and TEST not in examples.splits
     split = "all" if unseen_only else TEST if split == "auto" else split
     if split in (VALIDATION, TEST) and split not in examples.splits:
         scored, originals = _as_the_run_cut(predictor, config.source, split, keys)
     else:
         scored, originals = _as_listed(predictor, examples, config, split, whole=unseen_only)
-    seen = was_seen(predictor.folder.read_seen(), scored, predictor.view, originals)
+    seen = was_seen(learned, scored, predictor.view, originals)
     if unseen_only and seen.all():
         raise UserError(
-            f"The run learned from all of {source}. Add --split=all to score it anyway."
+            f"The run learned from all of {source}, or from copies or the same groups. Add "
+            "--split=all to score it anyway, or --config.data.group_column=off if its groups only "
+            "share their names with the run's."
         )
     if seen.any():
-        fate = "They are left out" if unseen_only else "They are counted, and flatter the scores"
-        say(f"The run learned or chose by {seen.sum():,} of these {len(seen):,} examples. {fate}.")
-        scored = scored.take(~seen) if unseen_only else scored
-    scored = scored.take(_limited(scored.labels, config))
+        fate = "They are left out" if unseen_only else "The scores under `clean` leave them out"
+        say(
+            f"The run learned or chose by {seen.sum():,} of these {len(seen):,} examples, or by "
+            f"their copies or groups. {fate}."
+        )
+    kept = np.flatnonzero(~seen if unseen_only else np.ones(len(seen), bool))
+    kept = kept[_limited(scored.labels[kept], config)]
+    scored, seen = scored.take(kept), seen[kept]
     checked = map(predictor.view.check_values, scored.batches(predictor.view.at_once))
-    scores = predictor.score(checked, scored.labels)
-    for key in {"precision", "recall"} & {*scores}:
-        scores[key] = dict(zip(predictor.class_names, scores[key], strict=True))
+    score = predictor.scorer(checked, scored.labels)
+    scores, _ = with_and_without_leaks(score, scored.labels, scored.cluster_ids(), seen)
+    for part in filter(None, (scores, scores.get("clean"))):
+        for key in {"precision", "recall"} & {*part}:
+            part[key] = dict(zip(predictor.class_names, part[key], strict=True))
     return scores | ({"robustness": robustness(predictor, scored)} if corrupted else {})
+
+
+def _read(
+    predictor: RunPredictor, source: str, keys: Mapping[str, Any], group_column: str
+) -> tuple[Listing, DataConfig]:
+    """The source's labelled examples, read as the run read its own where that applies."""
+    config, trained_on = DataConfig(source=source), predictor.config.data
+    config.resolve()
+    also = (*_FOR_THE_SAME_SOURCE, "split_rules") if config.source == trained_on.source else ()
+    inherited = {*_INHERITED, *also, "near_copies"} - {*keys}
+    from_dict(config, {**{key: trained_on[key] for key in inherited}, **keys})
+    if not predictor.class_names:
+        config.target = "number"
+    examples = None
+    if "group_column" not in keys and (column := trained_on.group_column or group_column):
+        config.group_column = column
+        with contextlib.suppress(UserError):  # This source may have no such column.
+            examples = read_source(config, optional=inherited)
+    if examples is None:
+        config.group_column = keys.get("group_column")
+        examples = read_source(config, optional=inherited)
+    if predictor.class_names:
+        keep_minus_one = "-1" in predictor.class_names
+    else:
+        keep_minus_one = labels.minus_one_is_a_label(examples, config)
+    return with_test_split(labels.drop_unlabelled(examples, keep_minus_one), config), config
 
 
 def _limited(labels: np.ndarray, config: DataConfig) -> np.ndarray:
@@ -82,9 +113,9 @@ def _as_listed(
         raise UserError(f"{config.source} has no labelled {split} examples to score. See --split.")
     kept = np.arange(len(examples)) if whole else _limited(targets, config)
     examples = examples.take(kept)
-    decoded = decode_all(examples, config, predictor.view)
+    decoded = decode_all(examples, config, predictor.view, fit_range=False)
     decoded.check(examples, config.source)
-    return Split.of(examples, decoded, targets[kept]), decoded.whole
+    return Split.of(examples, decoded, targets[kept], config.near_copies), decoded.whole
 
 
 def _as_the_run_cut(
@@ -99,7 +130,7 @@ def _as_the_run_cut(
     reading = {key: value for key, value in keys.items() if key != "test_limit"}
     from_dict(config, {**predictor.config.data, **reading, "source": source})
     with contextlib.suppress(UserError):  # Other data may not take the run's keys.
-        data = load_dataset(config, predictor.view)
+        data = load_dataset(config, predictor.view, fit_range=False)
         cut = data.test if split == TEST else data.hold_out()[1]
         same = data.describe()["fingerprint"] == record["fingerprint"]
         if same and record["scored_on"][split] == [cut.identity()]:
@@ -118,8 +149,14 @@ def _with_the_runs_labels(examples: Listing, predictor: RunPredictor) -> tuple[L
         )
     if not names:
         return examples, examples.labels
+    spelled = {labels.matching_form(name): name for name in names}
+    own = {label: spelled.get(labels.matching_form(label), label) for label in set(examples.labels)}
+    own |= {name: name for name in names}
+    examples = dataclasses.replace(
+        examples, labels=np.array([*map(own.get, examples.labels)], object)
+    )
     if trained_on.classes is not None:
-        chosen = {labels.clean(name) for name in trained_on.classes}
+        chosen = {labels.clean(name) for name in trained_on.classes} | {*names}
         examples = examples.take(np.flatnonzero([label in chosen for label in examples.labels]))
     if trained_on.positive_class is not None and len(examples):
         if names[1] not in examples.labels:

@@ -11,17 +11,15 @@ from research.base import devices, interrupts
 from research.base.errors import UserError
 from research.base.progress import progress
 from research.data import cache
-from research.data.dataset import Split
+from research.data.split import Split
 from research.models.backbone import Backbone
 from research.models.calling import lowered
 from research.models.shapes import outline
 from research.pretrained.model import Head, Pretrained
-from research.runs.record import hash_code
+from research.runs.code_hash import hash_code
 from research.training.network import Network
 from research.training.plan import evaluation_batch
 
-# What computes a feature from a file, besides the weights.
-CODE = ("models", "data/images", "data/normalization", "training/network", "inference/extractor")
 _SECONDS_A_SAVE, _MOST_A_SAVE = 15, 2**16
 
 
@@ -76,12 +74,17 @@ class Extractor:
                 pace = min(count * _SECONDS_A_SAVE / (time.monotonic() - began), _MOST_A_SAVE)
                 start, count = start + count, max(8, round(pace / batch)) * batch
 
+    @property
+    def code(self) -> dict[str, str]:
+        """Hashes of what computes a feature from a file, besides the weights."""
+        return hash_code([__name__, "pretrained.model", *self._shapes.python_modules])
+
     @functools.cached_property
     def _key(self) -> str | None:
         """None for a user's module, whose code might change unseen."""
         if self.backbone.architecture.module is not None:
             return None
-        return f"{self.backbone.digest}{self._precision}{hash_code(CODE)}{jax.default_backend()}"
+        return f"{self.backbone.digest}{self._precision}{self.code}{jax.default_backend()}"
 
     @functools.cached_property
     def _network(self) -> Network:

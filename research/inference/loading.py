@@ -7,19 +7,30 @@ from research.base import remote
 from research.base.errors import UserError
 from research.inference.predictor import Predictor, RunPredictor
 from research.runs.folder import RunFolder
+from research.runs.trust import trusting
 
 Source = str | os.PathLike[str]
 
 
 @overload
-def load(run: Source) -> RunPredictor: ...
+def load(run: Source, *, trust_code: bool = ...) -> RunPredictor: ...
 @overload
-def load(run: Source | None = None, *, pretrained: Source | None) -> Predictor: ...
-def load(run: Source | None = None, *, pretrained: Source | None = None) -> Predictor:
+def load(
+    run: Source | None = None, *, pretrained: Source | None, trust_code: bool = ...
+) -> Predictor: ...
+def load(
+    run: Source | None = None, *, pretrained: Source | None = None, trust_code: bool = False
+) -> Predictor:
     """A finished run, of k-NN or training; or whatever `research.pretrained.load` takes.
 
-    A run with a user's module or loss runs that code.
+    A run with its own module or loss executes the code that it stored. Unless you trained with that
+    code yourself, this needs `trust_code`.
     """
+    with trusting(trust_code):
+        return _load(run, pretrained)
+
+
+def _load(run: Source | None, pretrained: Source | None) -> Predictor:
     if (run is None) == (pretrained is None):
         raise UserError("Give a run, or else a pretrained model.")
     # Each kind is slow to import.

@@ -1,8 +1,7 @@
 """A k-NN run as a predictor, from the training rows that it keeps."""
 
 import functools
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from research.knn.index import Index, Neighbors, search_shards
 from research.knn.votes import tally
 from research.runs.folder import RunFolder
 from research.runs.record import Record
+from research.runs.scores import Scored
 from research.training import metrics
 
 
@@ -33,11 +33,18 @@ class NeighborsPredictor(RunPredictor):
     def embed(self, batches: Iterable[np.ndarray]) -> np.ndarray:
         return np.concatenate([batch.reshape(len(batch), -1) for batch in self.encoded(batches)])
 
-    def score(self, batches: Iterable[np.ndarray], labels: np.ndarray) -> dict[str, Any]:
+    def scorer(
+        self, batches: Iterable[np.ndarray], labels: np.ndarray
+    ) -> Callable[[np.ndarray], Scored]:
         shares = self.decide(batches)[1]
-        scores = metrics.of_classes(labels, shares, shares.max(axis=1))
-        scores.pop("top5_accuracy", None)  # Most classes tie at no votes.
-        return scores | {"count": len(labels)}
+
+        def score(these: np.ndarray) -> Scored:
+            scored = metrics.of_classes(labels[these], shares[these], shares[these].max(axis=1))
+            for part in scored:
+                part.pop("top5_accuracy", None)  # Most classes tie at no votes.
+            return scored
+
+        return score
 
     def _search(self, queries: np.ndarray) -> Neighbors:
         k, memory_gb = self._chosen["k"], self.config.data.memory_gb

@@ -1,7 +1,7 @@
 """What every finished run or pretrained model can do, whichever way it learned."""
 
 import abc
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from research.base.errors import UserError
 from research.data.view import View
 from research.runs.folder import RunFolder
 from research.runs.record import Record
+from research.runs.scores import Metrics, Scored
 
 
 class Predictor(abc.ABC):
@@ -50,7 +51,13 @@ class Predictor(abc.ABC):
     def embed(self, batches: Iterable[np.ndarray]) -> np.ndarray: ...
 
     @abc.abstractmethod
-    def score(self, batches: Iterable[np.ndarray], labels: np.ndarray) -> dict[str, Any]: ...
+    def scorer(
+        self, batches: Iterable[np.ndarray], labels: np.ndarray
+    ) -> Callable[[np.ndarray], Scored]:
+        """Runs the model, and returns a function from a mask of the examples to their scores."""
+
+    def score(self, batches: Iterable[np.ndarray], labels: np.ndarray) -> Metrics:
+        return self.scorer(batches, labels)(np.ones(len(labels), bool)).metrics
 
 
 class RunPredictor(Predictor):

@@ -8,7 +8,7 @@ import numpy as np
 
 from research.base.errors import UserError
 from research.base.progress import progress
-from research.data.dataset import Split
+from research.data.split import Split
 from research.data.view import View
 from research.inference.corruptions import CORRUPTIONS, SEVERITIES, corrupt, random_draws
 from research.inference.predictor import Predictor
@@ -18,8 +18,10 @@ _VALUES_AT_ONCE = 2**21
 
 def check_corruptible(view: View, held_out: bool = True) -> None:
     shape, dtype = view.shape, view.dtype
-    if len(shape) != 3 or min(shape[:2]) < 4 or dtype != "uint8":
-        raise UserError(f"This needs 8-bit images from 4 pixels up, not {dtype} of shape {shape}.")
+    if shape[2:] not in ((1,), (3,)) or min(shape[:2]) < 4 or dtype != "uint8":
+        raise UserError(
+            f"This needs 8-bit grey or colour images from 4 pixels up, not {dtype} of {shape}."
+        )
     if not held_out:
         raise UserError("This measures on validation data. Set data.hold_out=true.")
 

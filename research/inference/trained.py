@@ -13,6 +13,7 @@ from research.pretrained import from_runs
 from research.pretrained.model import Pretrained
 from research.runs.folder import RunFolder
 from research.runs.record import Record
+from research.runs.scores import Scored
 from research.training.config import TrainConfig
 from research.training.network import Network
 from research.training.objective import for_scoring
@@ -54,9 +55,12 @@ class NetworkPredictor(Predictor):
             return np.concatenate(list(self.encoded(batches)))
         return self._network.features(self.variables, self.encoded(batches))
 
-    def score(self, batches: Iterable[np.ndarray], labels: np.ndarray) -> dict[str, Any]:
+    def scorer(
+        self, batches: Iterable[np.ndarray], labels: np.ndarray
+    ) -> Callable[[np.ndarray], Scored]:
         outputs = self._network.outputs(self.variables, self.encoded(batches))
-        return self._objective().score(outputs, labels)
+        objective = self._objective()
+        return lambda these: objective.score(outputs[these], labels[these])
 
     def _objective(self) -> Any:
         self.check_predicts()

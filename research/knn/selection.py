@@ -32,7 +32,7 @@ class Score:
 
 
 def without_self(found: Neighbors) -> Neighbors:
-    """Leave-one-out neighbours, from a search of the rows among themselves for one more.
+    """The other rows nearest to each, from a search of the rows among themselves for one more.
 
     A query's own row goes by its number, so that its duplicates stay. Enough earlier duplicates
     can crowd it out of the list, and then the last neighbour goes.

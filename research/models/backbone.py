@@ -84,6 +84,14 @@ class Transformer(Backbone):
     remat: bool = option(False, "Save memory by computing each block again for its gradient.")
 
     @nn.nowrap
+    def may_skip_tokens(self, stages: bool) -> bool:
+        """Whether the last block may compute only the tokens that the head reads.
+
+        A user's subclass may read others, or have layers that cannot skip any.
+        """
+        return not stages and type(self).__module__.startswith(f"{__package__}.")
+
+    @nn.nowrap
     def block(
         self,
         mixer: Callable[..., nn.Module],

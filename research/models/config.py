@@ -10,31 +10,9 @@ import flax.linen as nn
 from research.base.config import Keys, Section, check_count, keys_of, option
 from research.base.errors import UserError, check_choice
 from research.base.progress import remark
-from research.models import (
-    crossvit,
-    hybrid,
-    igpt,
-    mixer,
-    mlp,
-    poolformer,
-    refiner,
-    regionvit,
-    resnet,
-    shuffle,
-    subnet,
-    supernet,
-    swin,
-    tnt,
-    vit,
-    vt,
-)
 from research.models.backbone import Backbone
+from research.models.registry import MODELS
 
-_FAMILIES = (
-    *(mlp, vit, tnt, swin, shuffle, regionvit, refiner, resnet),
-    *(vt, hybrid, crossvit, mixer, poolformer, igpt, subnet, supernet),
-)
-MODELS: dict[str, Any] = {name: size for one in _FAMILIES for name, size in one.SIZES.items()}
 PRETRAINED = "pretrained"
 
 

@@ -40,6 +40,7 @@ class Outline:
     variables: Tree  # Shapes and types, without values.
     output: Shape  # For one example.
     convolves: bool  # With XLA's own convolution, on a CPU.
+    python_modules: frozenset[str]  # That define its layers, or their base classes.
 
     @property
     def parameters(self) -> int:
@@ -86,10 +87,12 @@ def outline(model: nn.Module, example: Shape) -> Outline:
     """Traces the model on examples of this shape. A mismatch raises `UserError`."""
     paths: list[tuple[str, ...]] = []
     outputs: dict[tuple[str, ...], Shape | None] = {}
+    kinds: set[type] = {type(model)}
 
     def watch(method: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
         path = context.module.path if context.module.scope else ()
         paths.append(path)
+        kinds.add(type(context.module))
         try:
             with jax.named_scope(f"layer#{len(paths) - 1}"):
                 result = method(*args, **kwargs)
@@ -124,7 +127,8 @@ def outline(model: nn.Module, example: Shape) -> Outline:
         for path in dict.fromkeys([*outputs, *weights])
         if weights[path] or flops[path]
     ]
-    return Outline(layers, variables, result.shape[1:], _convolves(program.jaxpr))
+    modules = frozenset(base.__module__ for kind in kinds for base in kind.__mro__)
+    return Outline(layers, variables, result.shape[1:], _convolves(program.jaxpr), modules)
 
 
 def _without_batch(result: Any) -> Shape | None:

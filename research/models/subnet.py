@@ -56,7 +56,7 @@ class Subnet(Transformer):
         blocks = zip(self.heads, self.local_heads, self.mlp_ratio, drops, strict=True)
         for number, (heads, local, ratio, drop) in enumerate(blocks):
             mixer = functools.partial(GlobalAndLocal, heads, local, self.head_width)
-            queries = None if stages or number < len(drops) - 1 else 1
+            queries = 1 if number == len(drops) - 1 and self.may_skip_tokens(stages) else None
             x = self.block(mixer, drop, f"block{number}", mlp_ratio=ratio)(x, train, queries)
             if stages:
                 maps.append(on_grid(x, size)[1])

@@ -78,7 +78,7 @@ class TNT(Transformer):
             words = self.block(inner, drop, f"inner{number}")(words, train, None)
             found = Sentences(self.width, use_bias=False, name=f"join{number}")(words)
             x = x + jnp.pad(rearrange(found, "b r c d -> b (r c) d"), ((0, 0), (1, 0), (0, 0)))
-            queries = None if stages or number < self.depth - 1 else 1
+            queries = 1 if number == self.depth - 1 and self.may_skip_tokens(stages) else None
             x = self.block(outer, drop, f"outer{number}")(x, train, queries)
             if stages:
                 maps.append(x[:, 1:].reshape(grid.shape))

@@ -72,7 +72,8 @@ class ViT(Transformer):
             block = self.block(
                 mixer, drop, f"block{number}", post_norm=self.norm_place == "post", **style
             )
-            queries = None if stages or number < self.depth - 1 else self._last_queries()
+            skips = number == self.depth - 1 and self.may_skip_tokens(stages)
+            queries = self._last_queries() if skips else None
             x = block(x, train, queries)
             if self.position == "convolutional" and not number:
                 x = positions.ConvolutionalPositions(size, name="positions")(x)

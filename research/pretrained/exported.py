@@ -17,7 +17,8 @@ from research.data.view import View
 from research.models.config import ModelConfig
 from research.pretrained.files import read_safetensors
 from research.pretrained.model import Head, Pretrained
-from research.pretrained.probe import answer_probe, check_same_model, code_of_models
+from research.pretrained.probe import answer_probe, check_same_model
+from research.runs.code_hash import hash_code, is_current
 from research.runs.record import FORMAT_VERSION
 
 _KEY = "research"
@@ -36,7 +37,7 @@ def export(loaded: Pretrained, file: str | os.PathLike[str]) -> None:
         "head": dataclasses.asdict(loaded.head),
         "antialias": loaded.antialias,
         "digest": loaded.weights_digest,
-        "code": code_of_models(),
+        "code": hash_code([type(loaded.model).__module__]),
         "answer": answer_probe(loaded.model, loaded.variables, loaded.view.shape).tolist(),
     }
     with atomic_write(Path(file).expanduser()) as handle:
@@ -64,6 +65,6 @@ def read_exported(path: Path) -> Pretrained:
     )
     if loaded.weights_digest != about["digest"]:
         raise UserError(f"{path} is damaged: its checksum is wrong.")
-    if about["code"] != code_of_models():
+    if not is_current(about["code"], "models"):
         check_same_model(loaded, np.array(about["answer"]))
     return loaded

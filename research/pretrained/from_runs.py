@@ -10,10 +10,12 @@ from research.data.view import View
 from research.models.config import ModelConfig
 from research.pretrained.exported import export, read_exported
 from research.pretrained.model import Head, Pretrained
-from research.pretrained.probe import check_same_model, code_of_models
-from research.runs import checkpoints, own_code
+from research.pretrained.probe import check_same_model
+from research.runs import checkpoints, own_code, trust
+from research.runs.code_hash import is_current
 from research.runs.folder import RunFolder, leader_only
 from research.runs.record import Record
+from research.runs.seen import read_seen
 
 _FILE = "backbone.safetensors"
 
@@ -54,9 +56,9 @@ def read_network(folder: RunFolder, record: Record) -> Pretrained:
         else View.from_record(inputs),
         Normalization.from_record(inputs),
         Head(record["model"]["outputs"], names, config["loss"], targets),
-        seen=folder.read_seen(),
+        seen=read_seen(folder),
     )
-    if config["model"]["module"] or not code_of_models().items() <= record["code"].items():
+    if config["model"]["module"] or not is_current(record["code"], "models"):
         check_same_model(network, saved["answer"])
     return network
 
@@ -73,6 +75,7 @@ def keep_backbone(folder: RunFolder, backbone: Pretrained, same_as: RunFolder | 
     folder.checkpoints_path.mkdir(exist_ok=True)
     if backbone.architecture.module is not None:
         RunFolder(Path(backbone.name)).copy_model(_own_backbone(folder))
+        trust.remember(trust.read_files(Path(backbone.name, "code")))  # This run trained with it.
     elif not (same_as and folder.link(_FILE, same_as)):
         export(backbone, folder.checkpoints_path / _FILE)
 

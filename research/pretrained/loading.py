@@ -14,18 +14,22 @@ from research.pretrained.files import Files, files_of
 from research.pretrained.layout import Layout, UnsupportedError
 from research.pretrained.model import Head, Pretrained
 from research.runs.folder import RunFolder
+from research.runs.trust import trusting
 
 
 def load(
     source: str | os.PathLike[str],
     image_size: int | None = None,
     num_classes: int | None = None,
+    *,
+    trust_code: bool = False,
     **options: Any,
 ) -> Pretrained:
     """A Hugging Face name, a folder in timm's or transformers' layout, a run, or an exported file.
 
     `image_size` resizes its position tables and window biases. `num_classes` gives it a new head,
     or with 0 none. `options` are `dropout`, `stochastic_depth`, `remat` and Swin's `window`.
+    `trust_code` lets a run from someone else execute the module that it stored.
     """
     name = os.fspath(source)
     path = remote.local(name)
@@ -37,7 +41,8 @@ def load(
     elif RunFolder(path).read_record():
         from research.pretrained.from_runs import read_run  # Orbax is slow to import.
 
-        loaded = read_run(RunFolder(path))
+        with trusting(trust_code):
+            loaded = read_run(RunFolder(path))
         remark(f"Loaded the run {path}.")
     else:
         files = files_of(name, path)

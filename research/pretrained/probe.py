@@ -9,11 +9,6 @@ import numpy as np
 from research.base.errors import UserError
 from research.models.calling import Tree, mode
 from research.pretrained.model import Pretrained
-from research.runs.record import hash_code
-
-
-def code_of_models() -> dict[str, str]:
-    return hash_code(("models",))
 
 
 def answer_probe(model: nn.Module, variables: Tree, shape: tuple[int, ...]) -> np.ndarray:

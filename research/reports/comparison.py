@@ -1,15 +1,29 @@
 """Runs grouped into variants: their means, their ranking, and their paired differences."""
 
+import collections
 import dataclasses
 import functools
-from collections.abc import Iterator
-from typing import Any
+import statistics
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 from research.base.errors import UserError
-from research.reports.scores import SCORES, Score, label_of
-from research.reports.statistics import Estimate, estimate
+from research.base.intervals import Bounds, Interval, Sample, interval, interval_over_runs, mean_of
 from research.runs.folder import RunFolder
 from research.runs.record import Record
+from research.runs.scores import CLEAN_TEST, SCORES, Samples, Score, label_of
+
+
+class Estimate(NamedTuple):
+    mean: float
+    std: float | None  # Over the runs, with n - 1. One run has none.
+    runs: int
+    interval: Interval | None = None
+
+    @classmethod
+    def of(cls, values: Sequence[float], interval: Interval | None = None) -> "Estimate | None":
+        std = statistics.stdev(values) if len(values) > 1 else None
+        return cls(statistics.fmean(values), std, len(values), interval) if values else None
 
 
 @dataclasses.dataclass(eq=False)
@@ -22,6 +36,9 @@ class Run:
         self.result = self.folder.read_result() if self.folder.finished else {}
         self.divergence = self.folder.divergence
         self.record: Record = self.folder.read_record() or {}
+        if test := self.result.get("test"):
+            self.result[CLEAN_TEST] = test.get("clean", test)
+        self._samples: dict[str, Samples] = {}
 
     @property
     def is_pending(self) -> bool:
@@ -34,10 +51,26 @@ class Run:
             raise UserError(f"{self.folder.path} has no {split} {metric}. Choose another metric.")
         return self.result[split][metric]
 
+    @property
+    def leaked(self) -> int:
+        return self.result.get("test", {}).get("leaked", 0)
+
+    def sample(self, split: str, metric: str) -> Sample | None:
+        """None for a run of format 1, which saved no influences."""
+        split = "test" if split == CLEAN_TEST and not self.leaked else split
+        if split not in self._samples:
+            self._samples[split] = self.folder.read_samples(split)
+        return self._samples[split].get(metric)
+
+    def scored_on(self, split: str) -> Any:
+        if split == CLEAN_TEST:
+            return self.record["scored_on"]["test"], self.leaked
+        return self.record["scored_on"][split]
+
     def computation(self, split: str) -> str:
         """Equal where the same fit met the same examples, as after a refit on all the data."""
         chosen = self.result["chosen"] if self.record["experiment"] == "knn" else None
-        scored_on = self.record["scored_on"]["test" if split == "test" else "validation"]
+        scored_on = self.record["scored_on"]["test" if "test" in split else "validation"]
         # Only a model that is fitted again on its validation data forgets how that was cut.
         cut = None if self.seed is None else self.record["scored_on"]["validation"]
         return str((self.seed, cut, self.record["fingerprint"], scored_on, chosen))
@@ -52,6 +85,7 @@ class Variant:
     columns: dict[str, str]  # Its name, and its value on each axis.
     runs: list[Run]
     shows_test: bool = True
+    dataset: str = ""  # Variants on different data sets are never ranked or paired together.
 
     @property
     def label(self) -> str:
@@ -75,13 +109,18 @@ class Variant:
     def scores(self, split: str, metric: str) -> dict[Run, float]:
         """Without runs that repeat another's very computation, and would feign agreement."""
         distinct: dict[Any, tuple[Run, float]] = {}
-        for run in self.runs if split != "test" or self.shows_test else []:
+        for run in self.runs if "test" not in split or self.shows_test else []:
             if (value := run.score(split, metric)) is not None:
                 distinct.setdefault(run.computation(split), (run, value))
         return dict(distinct.values())
 
     def estimate(self, split: str, metric: str) -> Estimate | None:
-        return estimate(self.scores(split, metric).values())
+        return Estimate.of(list(self.scores(split, metric).values()))
+
+    def interval(self, split: str, metric: str) -> Interval | None:
+        """For its mean. With one run, that covers the evaluation examples alone."""
+        samples = {run: run.sample(split, metric) for run in self.scores(split, metric)}
+        return _interval(list(samples.items()), split, SCORES[metric].bounds)
 
     @functools.cached_property
     def measurements(self) -> list[dict[str, Any]]:
@@ -98,14 +137,37 @@ class Comparison:
     chosen: Variant | None = None  # The winner, if that was settled beforehand.
     lesson: str | None = None
     remarks: list[str] = dataclasses.field(default_factory=list)
+    _differences: dict[Any, Estimate | None] = dataclasses.field(default_factory=dict, init=False)
 
     @property
     def score(self) -> Score:
         return SCORES[self.metric]
 
+    @functools.cached_property
+    def parts(self) -> list["Comparison"]:
+        """One comparison for each data set, with the baseline's counterpart as its baseline."""
+        datasets = collections.defaultdict(list)
+        for variant in self.variants:
+            datasets[variant.dataset].append(variant)
+        if len(datasets) == 1:
+            return [self]
+
+        def like(model: Variant, variants: list[Variant]) -> Variant:
+            return max(variants, key=lambda v: len(v.columns.items() & model.columns.items()))
+
+        return [
+            dataclasses.replace(
+                self,
+                variants=own,
+                baseline=like(self.baseline, own),
+                chosen=self.chosen and like(self.chosen, own),
+            )
+            for own in datasets.values()
+        ]
+
     @property
     def ranked(self) -> list[Variant]:
-        """By mean validation score. A mean that lacks runs would flatter, so those come last."""
+        """By data set, and then by mean validation score. A mean that lacks runs comes last."""
 
         def place(variant: Variant) -> tuple[bool, bool, float]:
             if (found := variant.estimate("validation", self.metric)) is None:
@@ -116,13 +178,43 @@ class Comparison:
                 -found.mean if self.score.higher_is_better else found.mean,
             )
 
-        return sorted(self.variants, key=place)
+        return [variant for part in self.parts for variant in sorted(part.variants, key=place)]
 
     @property
-    def winner(self) -> Variant | None:
-        """None until every run has ended."""
-        best = self.chosen or self.ranked[0]
-        return best if self.is_whole(best) and not any(v.pending for v in self.variants) else None
+    def ranks(self) -> dict[Variant, int]:
+        """Each whole variant's place on its own data set, from 1."""
+        places = (enumerate(part.ranked, 1) for part in self.parts)
+        return {v: rank for own in places for rank, v in own if self.is_whole(v)}
+
+    @property
+    def winners(self) -> list[Variant]:
+        """One for each data set that has a whole best variant; none until every run has ended."""
+        if any(variant.pending for variant in self.variants):
+            return []
+        best = (part.chosen or part.ranked[0] for part in self.parts)
+        return [variant for variant in best if self.is_whole(variant)]
+
+    @property
+    def splits(self) -> list[str]:
+        """Those that have a column of scores."""
+        leaks = any(run.leaked for v in self.variants if v.shows_test for run in v.runs)
+        return ["validation", "test", CLEAN_TEST] if leaks else ["validation", "test"]
+
+    @property
+    def majority_rates(self) -> list[float]:
+        """Of each split that is shown, if its classes are imbalanced."""
+        results = (
+            run.result[split]
+            for variant in self.variants
+            for split in ("validation", "test")
+            for run in variant.scores(split, self.metric)
+        )
+        return [scores["majority_rate"] for scores in results if scores.get("imbalanced")]
+
+    def baseline_of(self, variant: Variant) -> Variant:
+        return next(
+            part.baseline for part in self.parts if part.baseline.dataset == variant.dataset
+        )
 
     def is_whole(self, variant: Variant) -> bool:
         return all(run.score("validation", self.metric) is not None for run in variant.runs)
@@ -134,8 +226,29 @@ class Comparison:
 
     def difference(self, variant: Variant, split: str) -> Estimate | None:
         """From the baseline, over runs that share seeds and were scored on the same examples."""
-        pairs = [pair for pair in self._pairs(variant, split) if pair[0]]
-        return estimate(difference for _, difference in pairs)
+        if (variant, split) not in self._differences:
+            self._differences[variant, split] = self._difference(variant, split)
+        return self._differences[variant, split]
+
+    def _difference(self, variant: Variant, split: str) -> Estimate | None:
+        pairs = [
+            (a, b)
+            for a, b in self._pairs(variant, split)
+            if a.scored_on(split) == b.scored_on(split)
+        ]
+        gains = [a.result[split][self.metric] - b.result[split][self.metric] for a, b in pairs]
+        if len(pairs) == 1 and any(run.seed is not None for run in pairs[0]):
+            return Estimate.of(gains)  # One seed says nothing of what another would give.
+        samples = []
+        for run, other in pairs:
+            own, reference = (one.sample(split, self.metric) for one in (run, other))
+            samples.append((run, own and reference and own.minus(reference)))
+        if all(sample for _, sample in samples):
+            bounds: Bounds = "difference" if self.score.bounds == "proportion" else "none"
+            return Estimate.of(gains, _interval(samples, split, bounds))
+        is_recut = len({str(run.scored_on(split)) for run, _ in pairs}) > 1
+        share = pairs[0][0].record["config"]["data"].get(f"{split}_fraction", 0) if is_recut else 0
+        return Estimate.of(gains, interval_over_runs(gains, share))
 
     def sizes(self, split: str) -> set[int]:
         """How many examples the scores that are shown were taken on."""
@@ -164,23 +277,46 @@ class Comparison:
             notes.append(
                 "Runs that made the very same fit, and scored the same examples, count once (n)."
             )
-        if any(not alike for v in self.variants for alike, _ in self._pairs(v, "validation")):
+        pairs = (pair for variant in self.variants for pair in self._pairs(variant, "validation"))
+        if any(a.scored_on("validation") != b.scored_on("validation") for a, b in pairs):
             notes.append(
                 "Some variants were validated on other examples than the baseline, so they have no "
                 "paired difference, and their ranks compare unlike things."
             )
+        if len(self.parts) > 1:
+            notes.append(
+                f"The runs are on {len(self.parts)} different data sets. Ranks and differences are "
+                "within each."
+            )
+        if CLEAN_TEST in self.splits:
+            notes.append(
+                f"Up to {max(run.leaked for run in runs):,} test examples have a copy or a group "
+                "member in the training data. The clean test leaves them out."
+            )
         cautions = (caution for run in runs for caution in run.record.get("cautions", ()))
         return [*notes, *dict.fromkeys(cautions), *self.remarks]
 
-    def _pairs(self, variant: Variant, split: str) -> Iterator[tuple[bool, float]]:
-        """For each pair of runs: whether they were scored on the same examples, and the gain."""
-        if variant is self.baseline:
-            return
-        own = variant.scores(split, self.metric)
-        for other, reference in self.baseline.scores(split, self.metric).items():
-            for run, value in own.items():
-                if run.pairs_with(other):
-                    yield (
-                        run.record["scored_on"][split] == other.record["scored_on"][split],
-                        value - reference,
-                    )
+    def _pairs(self, variant: Variant, split: str) -> Iterator[tuple[Run, Run]]:
+        """Each of its runs, with each of the baseline's that has the same seeds."""
+        if variant is not (baseline := self.baseline_of(variant)):
+            own = variant.scores(split, self.metric)
+            for other in baseline.scores(split, self.metric):
+                yield from ((run, other) for run in own if run.pairs_with(other))
+
+
+def _interval(
+    samples: Sequence[tuple[Run, Sample | None]], split: str, bounds: Bounds
+) -> Interval | None:
+    """If `data.seed` varies, the runs of each value are averaged: they share their data."""
+    by_data = collections.defaultdict(list)
+    for run, sample in samples:
+        if sample is None:
+            return None
+        by_data[run.data_seed].append(sample)
+    if not by_data:
+        return None
+    repeats = (
+        [mean_of(own) for own in by_data.values()] if len(by_data) > 1 else by_data.popitem()[1]
+    )
+    crossed = any(run.result[split].get("method") in ("folds", "loo") for run, _ in samples)
+    return interval(repeats, bounds, crossed)

@@ -4,13 +4,14 @@ import collections
 import dataclasses
 import json
 from collections.abc import Sequence
+from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from research.base.errors import UserError, check_choice, listing
 from research.reports.comparison import Comparison, Run, Variant
-from research.reports.scores import label_of
 from research.runs.folder import RunFolder
-from research.runs.record import flatten, is_stepped
+from research.runs.record import is_stepped, resolved_config
+from research.runs.scores import label_of
 
 _SEEDS_AND_PLACES = ("seed", "data.seed", "data.source")
 
@@ -35,16 +36,21 @@ def read_study(
         columns = member["columns"]
         variant = variants.setdefault(label_of(columns), Variant(columns, [], study["final"]))
         place = RunFolder(folder.members_path / member["folder"])
+        variant.dataset = study.get("datasets", {}).get(member["folder"], "")
         variant.runs.append(Run(place, member["seed"], member["data_seed"]))
     found = list(variants.values())
-    remarks = _check_code(found, folder, any_code)
+    if "datasets" not in study and all(run.record for v in found for run in v.runs):
+        _mark_datasets(found)
+    _check_precision(found, folder)
+    remarks = _check_code(found, folder, any_code) + study.get("remarks", [])
     chosen = variants.get(study["chosen"])
-    if winner := dataclasses.replace(
-        _compare("", found, study["metric"], None), chosen=chosen
-    ).winner:
-        winner.shows_test, role = True, "chosen variant" if chosen else "winner"
-        if not study["final"] and len(found) > 1:
-            remarks.append(f"Only the {role}, {winner.label}, is tested. --final tests them all.")
+    winners = dataclasses.replace(_compare("", found, study["metric"], None), chosen=chosen).winners
+    for winner in winners:
+        winner.shows_test = True
+    if winners and not study["final"] and len(found) > len(winners):
+        role, labels = "chosen variant" if chosen else "winner", [w.label for w in winners]
+        which = f"{role}, {labels[0]}," if len(labels) == 1 else f"{role} on each data set"
+        remarks.append(f"Only the {which} is tested. --final tests them all.")
     comparison = _compare(
         study["name"], found, metric or study["metric"], baseline or study["baseline"]
     )
@@ -67,6 +73,12 @@ def read_folders(
         Variant(columns, [found.run for found in group], all(found.shows_test for found in group))
         for columns, group in zip(_columns(list(groups.values())), groups.values(), strict=True)
     ]
+    _mark_datasets(variants)
+    if len({variant.dataset for variant in variants}) > 1:
+        for variant in variants:
+            variant.columns = {
+                "data": PurePath(variant.config["data"]["source"]).name
+            } | variant.columns
     comparison = _compare("Comparison", variants, metric, baseline)
     if _mixed_code(variants):
         pooled = "are pooled" if any_code else "are never pooled"
@@ -74,6 +86,15 @@ def read_folders(
             f"These runs were computed by different code, and {pooled} across it."
         )
     return comparison
+
+
+def _mark_datasets(variants: list[Variant]) -> None:
+    """Format 1 recorded no identity for its data, and then the source and its classes stand in."""
+    records = [variant.runs[0].record for variant in variants]
+    known = all("dataset" in record for record in records)
+    for variant, record in zip(variants, records, strict=True):
+        described = record["config"]["data"]["source"], record["class_names"]
+        variant.dataset = record["dataset"] if known else str(described)
 
 
 def _runs_in(folder: RunFolder, any_code: bool) -> list[_Found]:
@@ -98,7 +119,9 @@ def _runs_in(folder: RunFolder, any_code: bool) -> list[_Found]:
 
 def _keys(run: Run) -> dict[str, str]:
     keys = {
-        key: value for key, value in flatten(run.record["config"]) if key not in _SEEDS_AND_PLACES
+        key: value
+        for key, value in resolved_config(run.record).items()
+        if key not in _SEEDS_AND_PLACES
     }
     # Two functions may have one name, and then only their variants tell them apart.
     has_code = {keys.get("model.module"), keys.get("loss_function")} - {None, "None"}
@@ -181,6 +204,15 @@ def _usual_metric(records: list[dict[str, Any]]) -> str:
         return "rmse"
     balanced = {record["config"].get("best_by") for record in records} == {"balanced_accuracy"}
     return "balanced_accuracy" if balanced else "accuracy"
+
+
+def _check_precision(variants: list[Variant], folder: RunFolder) -> None:
+    for variant in variants:
+        if len({run.record.get("precision") for run in variant.runs} - {None}) > 1:
+            raise UserError(
+                f"In {folder.path}, {variant.label} has runs in both bfloat16 and float32, which "
+                "cannot be pooled. Set precision, and start again with --fresh."
+            )
 
 
 def _check_code(variants: list[Variant], folder: RunFolder, any_code: bool) -> list[str]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from research.reports import headline
 from research.reports.confusion import confusion
 from research.reports.figures import accuracy_against_k
 from research.reports.page import render
@@ -23,9 +24,7 @@ def summary(folder: RunFolder) -> str:
             f"Validation  {validation['accuracy']:.2%} by {_METHODS[validation['method']]}"
         )
     if test:
-        lines.append(
-            f"Test        {test['accuracy']:.2%} ({test['correct']:,} of {test['count']:,})"
-        )
+        lines += headline.as_lines(headline.of_the_test(test))
     return "\n".join([*lines, f"Report      {folder.report_path}"])
 
 
@@ -45,6 +44,7 @@ def write_report(folder: RunFolder, result: Mapping[str, Any]) -> None:
         "knn.html",
         record=record,
         result=result,
+        headlines=headline.of_the_test(result["test"]) if "test" in result else [],
         method=_METHODS.get(result["validation"].get("method")),
         scores=scores,
         curve=accuracy_against_k(scores, result["chosen"]) if scores else None,

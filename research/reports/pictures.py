@@ -19,6 +19,8 @@ def thumbnails(batches: Iterable[np.ndarray]) -> UInt8[np.ndarray, "count height
 
 
 def _thumbnail(pixels: np.ndarray) -> np.ndarray:
+    """Of an image with other than 1 or 3 channels, it shows the first three, or the first."""
+    pixels = pixels[..., : 3 if pixels.shape[2] >= 3 else 1]
     if pixels.dtype != np.uint8:  # The scale is unknown, so stretch it to what the image holds.
         low, high = float(pixels.min()), float(pixels.max())
         pixels = np.rint((pixels.astype(float) - low) * 255 / (high - low or 1)).astype(np.uint8)

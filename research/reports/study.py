@@ -40,7 +40,7 @@ def publish(comparison: Comparison, folder: RunFolder) -> None:
 
 def _lesson_panels(comparison: Comparison, folder: RunFolder) -> list[paper.Panel]:
     """A lesson is drawn once every run has ended."""
-    if comparison.lesson is None or not comparison.winner or not folder.has_exhibits:
+    if comparison.lesson is None or not comparison.winners or not folder.has_exhibits:
         return []
     module = importlib.import_module(f"research.reports.lessons.{comparison.lesson}")
     return list(module.panels(comparison, folder.read_exhibits()))

@@ -6,21 +6,26 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from research.base.intervals import CONFIDENCE
 from research.reports import paper
 from research.reports.comparison import Comparison, Variant
 from research.reports.paper import COLOURS, COLUMN, PAGE, Panel
-from research.reports.statistics import CONFIDENCE
 
 _MOST_ROWS = 30
 _BAND = "Lines are means. Where there are several runs, bands are one standard deviation."
 
 
 def panels(comparison: Comparison) -> Iterator[Panel]:
-    scored = [v for v in comparison.ranked if v.scores("validation", comparison.metric)]
-    if sum(len(variant.runs) for variant in scored) > 1:
-        yield _ranking(comparison, scored)
-        yield from _against_axes(comparison)
-        yield from _curves(comparison, scored)
+    """Each data set has its own."""
+    for number, part in enumerate(comparison.parts, 1):
+        scored = [v for v in part.ranked if v.scores("validation", part.metric)]
+        if sum(len(variant.runs) for variant in scored) < 2:
+            continue
+        for panel in (_ranking(part, scored), *_against_axes(part), *_curves(part, scored)):
+            if len(comparison.parts) > 1:
+                title = f"{panel.title}, data set {number}"
+                panel = panel._replace(name=f"{panel.name}_{number}", title=title)
+            yield panel
 
 
 def _label(variant: Variant) -> str:

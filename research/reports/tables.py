@@ -7,59 +7,97 @@ from typing import Any, NamedTuple
 from pylatexenc.latexencode import unicode_to_latex
 from rich.cells import cell_len
 
-from research.reports.comparison import Comparison, Variant
-from research.reports.scores import Score
-from research.reports.statistics import CONFIDENCE, Estimate
+from research.base.intervals import CONFIDENCE
+from research.reports.comparison import Comparison, Estimate, Variant
 from research.runs.folder import as_csv
+from research.runs.scores import CLEAN_TEST, SCORES, Score
 
-_SPLITS = ("validation", "test")
+_TITLES = {"validation": "Validation", "test": "Test", CLEAN_TEST: "Clean test"}
+_PARTS = ("mean", "std", "runs", "difference", "difference_low", "difference_high", "pairs")
 
 
 class Table(NamedTuple):
     header: list[str]
     rows: list[list[str]]
     text_columns: range  # The rest hold numbers.
-    winner: int | None  # Its row.
+    winners: list[int]  # Their rows.
     notes: list[str]
 
 
 def tabulate(comparison: Comparison) -> Table:
-    score, ranked, keys = comparison.score, comparison.ranked, _keys(comparison)
+    score, ranked, keys, ranks = (
+        comparison.score,
+        comparison.ranked,
+        _keys(comparison),
+        comparison.ranks,
+    )
     short = [key.rpartition(".")[2] for key in keys]
     columns = {
-        "Rank": [str(_rank(comparison, ranked, n) or "") for n in range(len(ranked))],
+        "Rank": [str(ranks.get(variant, "")) for variant in ranked],
         **{
             (name if short.count(name) == 1 else key): [v.columns.get(key, "") for v in ranked]
             for key, name in zip(keys, short, strict=True)
         },
         "Runs": [_count(variant) for variant in ranked],
     }
-    repeated = any(len(variant.runs) > 1 for variant in ranked)
-    notes = ["Mean ± standard deviation over runs." if repeated else "One run each, so no spread."]
-    for split in _SPLITS:
-        if any(means := [_mean(variant, split, comparison) for variant in ranked]):
-            columns[score.heading(split.title())] = means
+    for split in comparison.splits:
+        for metric in _metrics_shown(comparison, split):
+            if any(means := [_mean(variant, split, metric) for variant in ranked]):
+                columns[SCORES[metric].heading(_TITLES[split])] = means
         if any(found := [comparison.difference(variant, split) for variant in ranked]):
-            columns[f"{split.title()} difference"] = [
+            columns[f"{_TITLES[split]} difference"] = [
                 "baseline"
-                if variant is comparison.baseline
+                if variant is comparison.baseline_of(variant)
                 else _difference(difference, variant, score)
                 for variant, difference in zip(ranked, found, strict=True)
             ]
-            notes[1:] = repeated * [
-                f"Differences from the baseline are paired by seed, with a {CONFIDENCE:.0%} "
-                "t-interval over the pairs."
-            ]
     rows = [list(row) for row in zip(*columns.values(), strict=True)]
-    winner = ranked.index(comparison.winner) if comparison.winner else None
-    notes += _sizes(comparison) + comparison.notes()
-    return Table(list(columns), rows, range(1, 1 + len(keys)), winner, notes)
+    winners = [ranked.index(winner) for winner in comparison.winners]
+    notes = _method(comparison, columns) + _sizes(comparison) + comparison.notes()
+    return Table(list(columns), rows, range(1, 1 + len(keys)), winners, notes)
+
+
+def _metrics_shown(comparison: Comparison, split: str) -> list[str]:
+    """With imbalanced classes, balanced accuracy stands beside accuracy."""
+    runs = [
+        run for variant in comparison.variants for run in variant.scores(split, comparison.metric)
+    ]
+    all_have_it = all("balanced_accuracy" in run.result[split] for run in runs)
+    beside = comparison.metric == "accuracy" and comparison.majority_rates and all_have_it
+    return [comparison.metric, "balanced_accuracy"] if beside else [comparison.metric]
+
+
+def _method(comparison: Comparison, columns: dict[str, list[str]]) -> list[str]:
+    """How to read the spreads and the intervals."""
+    runs = [run for variant in comparison.variants for run in variant.runs if run.result]
+    repeated = any(len(variant.runs) > 1 for variant in comparison.variants)
+    notes = ["Mean ± standard deviation over runs." if repeated else "One run each, so no spread."]
+    if any(heading.endswith("difference") for heading in columns):
+        notes.append("Differences from the baseline are paired by seed and by example.")
+    numbers = [
+        cell for cells in list(columns.values())[2 + len(_keys(comparison)) :] for cell in cells
+    ]
+    if any("[" in cell for cell in numbers):
+        covered = "the finite evaluation set" + " and the seeds" * repeated
+        notes.append(f"Brackets are {CONFIDENCE:.0%} intervals, which cover {covered}.")
+        if any(run.record["format_version"] == 1 for run in runs):
+            notes.append(
+                "Runs of format 1 kept no scores by example: their intervals cover only seeds."
+            )
+    if rates := comparison.majority_rates:
+        notes.append(
+            f"The classes are imbalanced: the majority class is {max(rates):.1%} of the examples."
+        )
+    return notes
 
 
 def _sizes(comparison: Comparison) -> list[str]:
+    def span(sizes: set[int]) -> str:
+        return " to ".join(f"{end:,}" for end in sorted({min(sizes), max(sizes)}))
+
     parts = [
-        f"{' to '.join(f'{end:,}' for end in sorted({min(sizes), max(sizes)}))} {split}"
-        for split in _SPLITS
+        f"{span(sizes)} {_TITLES[split].lower()}"
+        for split in comparison.splits
         if (sizes := comparison.sizes(split))
     ]
     return [f"Each score is on {' or '.join(parts)} examples."] if parts else []
@@ -88,7 +126,7 @@ def for_markdown(comparison: Comparison) -> str:
         return f"| {' | '.join(f'**{c}**' if bold and c else c for c in map(escaped, cells))} |"
 
     rule = [":---" if n in table.text_columns else "---:" for n in range(len(table.header))]
-    rows = [line(row, number == table.winner) for number, row in enumerate(table.rows)]
+    rows = [line(row, number in table.winners) for number, row in enumerate(table.rows)]
     return "\n".join([line(table.header), line(rule), *rows, "", *map(escaped, table.notes)]) + "\n"
 
 
@@ -108,7 +146,7 @@ def for_latex(comparison: Comparison) -> str:
         )
 
     layout = "".join("l" if n in table.text_columns else "r" for n in range(len(table.header)))
-    rows = [line(row, number == table.winner) for number, row in enumerate(table.rows)]
+    rows = [line(row, number in table.winners) for number, row in enumerate(table.rows)]
     body = [r"\hline", line(table.header), r"\hline", *rows, r"\hline"]
     notes = [f"% {_latex(note)}" for note in table.notes]
     return "\n".join([*notes, rf"\begin{{tabular}}{{{layout}}}", *body, r"\end{tabular}"]) + "\n"
@@ -116,24 +154,30 @@ def for_latex(comparison: Comparison) -> str:
 
 def for_csv(comparison: Comparison) -> str:
     """Unrounded, with accuracies from 0 to 1."""
-    keys, ranked = _keys(comparison), comparison.ranked
-    parts = ("mean", "std", "runs", "difference", "difference_low", "difference_high", "pairs")
-    header = ["rank", *keys, "score", "runs", "diverged", "unfinished"]
-    rows: list[list[Any]] = [header + [f"{split}_{part}" for split in _SPLITS for part in parts]]
-    for number, variant in enumerate(ranked):
-        row: list[Any] = [
-            _rank(comparison, ranked, number),
-            *(variant.columns.get(key) for key in keys),
-        ]
-        row += [comparison.metric, len(variant.runs), variant.diverged, variant.pending]
-        for split in _SPLITS:
-            row += variant.estimate(split, comparison.metric) or [None] * 3
-            found = comparison.difference(variant, split)
-            row += (
+    keys, ranks, rows = _keys(comparison), comparison.ranks, []
+    for variant in comparison.ranked:
+        row: list[tuple[str, Any]] = [("rank", ranks.get(variant))]
+        row += [(key, variant.columns.get(key)) for key in keys]
+        row += [("score", comparison.metric), ("runs", len(variant.runs))]
+        row += [("diverged", variant.diverged), ("unfinished", variant.pending)]
+        for split in comparison.splits:
+            own, found = (
+                variant.estimate(split, comparison.metric),
+                comparison.difference(variant, split),
+            )
+            values: list[Any] = [*own[:3]] if own else [None] * 3
+            values += (
                 [found.mean, *(found.interval or [None] * 2), found.runs] if found else [None] * 4
             )
+            row += zip((f"{split}_{part}" for part in _PARTS), values, strict=True)
+        for split in comparison.splits:
+            low, high = variant.interval(split, comparison.metric) or (None, None)
+            row += [(f"{split}_low", low), (f"{split}_high", high)]
+            for metric in _metrics_shown(comparison, split)[1:]:
+                own = variant.estimate(split, metric)
+                row.append((f"{split}_{metric}", own and own.mean))
         rows.append(row)
-    return as_csv(rows)
+    return as_csv([[name for name, _ in rows[0]], *([value for _, value in row] for row in rows)])
 
 
 FORMATS = {"text": for_terminal, "csv": for_csv, "markdown": for_markdown, "latex": for_latex}
@@ -162,10 +206,6 @@ def _keys(comparison: Comparison) -> list[str]:
     return list({key: None for variant in comparison.variants for key in variant.columns})
 
 
-def _rank(comparison: Comparison, ranked: list[Variant], number: int) -> int | None:
-    return number + 1 if comparison.is_whole(ranked[number]) else None
-
-
 def _count(variant: Variant) -> str:
     missing = {"diverged": variant.diverged, "unfinished": variant.pending}
     if not any(missing.values()):
@@ -174,24 +214,23 @@ def _count(variant: Variant) -> str:
     return f"{len(variant.runs) - sum(missing.values())} of {len(variant.runs)} ({why})"
 
 
-def _mean(variant: Variant, split: str, comparison: Comparison) -> str:
-    if (found := variant.estimate(split, comparison.metric)) is None:
+def _mean(variant: Variant, split: str, metric: str) -> str:
+    """Test scores come with intervals. Validation scores serve only to rank."""
+    if (found := variant.estimate(split, metric)) is None:
         return ""
-    text, ended = comparison.score.text, sum(bool(run.result) for run in variant.runs)
-    spread = "" if found.std is None else f" ± {text(found.std)}"
-    return text(found.mean) + spread + f" (n={found.runs})" * (found.runs < ended)
+    score, ended = SCORES[metric], sum(bool(run.result) for run in variant.runs)
+    parts = [score.text(found.mean), "" if found.std is None else f"± {score.text(found.std)}"]
+    if split != "validation":
+        parts.append(score.interval_text(variant.interval(split, metric)))
+    if found.runs < ended:
+        parts.append(f"(n={found.runs})")
+    return " ".join(filter(None, parts))
 
 
 def _difference(found: Estimate | None, variant: Variant, score: Score) -> str:
     if found is None:
         return ""
-    interval = (
-        ""
-        if found.interval is None
-        else " [{}, {}]".format(*(score.text(end, "+") for end in found.interval))
-    )
-    return (
-        score.text(found.mean, "+")
-        + interval
-        + f" (n={found.runs})" * (found.runs < len(variant.runs))
-    )
+    parts = [score.text(found.mean, "+"), score.interval_text(found.interval, "+")]
+    if found.runs < len(variant.runs):
+        parts.append(f"(n={found.runs})")
+    return " ".join(filter(None, parts))

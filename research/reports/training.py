@@ -6,31 +6,31 @@ from typing import Any
 
 import numpy as np
 
-from research.reports import curves, overlays
+from research.reports import curves, headline, overlays
 from research.reports.confusion import confusion
 from research.reports.page import render
-from research.reports.scores import SCORES
 from research.runs.folder import RunFolder
 from research.runs.record import Record
+from research.runs.scores import SCORES
 
 
 def summary(folder: RunFolder) -> str:
     record, result = folder.require_record(), folder.read_result()
 
-    def headline(scores: Mapping[str, Any]) -> str:
-        if "accuracy" in scores:
-            return "{accuracy:.2%} ({correct:,} of {count:,})".format(**scores)
-        rmse, r2 = (SCORES[key].text(scores[key]) for key in ("rmse", "r2"))
-        return f"RMSE {rmse}, R2 {r2} ({scores['count']:,} examples)"
-
+    validation = result["validation"]
+    if "accuracy" in validation:
+        validated = "{accuracy:.2%} ({correct:,} of {count:,})".format(**validation)
+    else:
+        validated = (
+            f"{SCORES['rmse'].text(validation['rmse'])} (RMSE on {validation['count']:,} examples)"
+        )
+    tested = ["Test        not tested"]
+    if "test" in result:
+        tested = headline.as_lines(headline.of_the_test(result["test"]))
     model = f"{_model_name(record)}, {record['model']['parameters']:,} parameters"
     probe = f", probed after {result['probe']['layer']} blocks" if "probe" in result else ""
-    return (
-        f"Model       {model}, {_choice(result['chosen'])}{probe}\n"
-        f"Validation  {headline(result['validation'])}\n"
-        f"Test        {headline(result['test']) if 'test' in result else 'not tested'}\n"
-        f"Report      {folder.report_path}"
-    )
+    lines = [f"Model       {model}, {_choice(result['chosen'])}{probe}", f"Validation  {validated}"]
+    return "\n".join([*lines, *tested, f"Report      {folder.report_path}"])
 
 
 def write_report(folder: RunFolder, result: Mapping[str, Any]) -> None:
@@ -40,12 +40,14 @@ def write_report(folder: RunFolder, result: Mapping[str, Any]) -> None:
         "training.html",
         record=record,
         result=result,
+        headlines=headline.of_the_test(result["test"]) if "test" in result else [],
         model=_model_name(record),
         choice=_choice(result["chosen"]),
         refitted=any(line["split"] == "refit" for line in lines),
         cost=folder.read_cost(),
         scores={
             score.title: [score.with_unit(scores[key]) for scores in splits]
+            + _test_interval(result, key)
             for key, score in SCORES.items()
             if key in result["validation"]
         }
@@ -55,6 +57,13 @@ def write_report(folder: RunFolder, result: Mapping[str, Any]) -> None:
         **_of_the_test(folder.read_exhibits(), record) if "test" in result else {},
     )
     folder.write_report(page)
+
+
+def _test_interval(result: Mapping[str, Any], metric: str) -> list[str]:
+    if "test" not in result:
+        return []
+    ends = result["test"].get("intervals", {}).get(metric)
+    return [" to ".join(map(SCORES[metric].with_unit, ends or ()))]
 
 
 def _of_the_test(exhibits: Mapping[str, np.ndarray], record: Record) -> dict[str, Any]:
@@ -85,6 +94,8 @@ def _model_name(record: Record) -> str:
 
 
 def _choice(chosen: Mapping[str, Any]) -> str:
+    if chosen.get("final"):
+        return f"at its final step, {chosen['step']:,}"
     if "converged" not in chosen:
         return f"best on validation at step {chosen['step']:,}"
     state = "at its optimum" if chosen["converged"] else "short of its optimum"

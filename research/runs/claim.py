@@ -5,7 +5,7 @@ import dataclasses
 import itertools
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,8 +13,10 @@ import filelock
 import xxhash
 
 from research.base import hosts, remote
+from research.base.config import Section, as_dict, override, settings
 from research.base.errors import BusyError, UserError, listing
 from research.base.paths import PARTIAL_SUFFIX
+from research.runs import migrations
 from research.runs.folder import RunFolder
 from research.runs.record import Record, continuing, differences, flatten
 
@@ -30,9 +32,27 @@ class Destination:
     fresh: bool = False
     make_way: bool = False  # Without a workdir, start beside a different run instead of refusing.
     any_code: bool = False  # Take a run that other code began for the same run.
+    # The keys that keep a stored run's or study's preprocessing and splits. See `migrations`.
+    inherited: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
     def named(self, name: str) -> Self:
         return dataclasses.replace(self, name=name)
+
+    def inheriting(self, config: Section) -> Self:
+        """With the keys that a run already stored here inherited from an earlier format."""
+
+        def find() -> dict[str, Any]:
+            first = self._first_choice(as_dict(config))
+            path = first if self.workdir is not None else [first, *_in_use(first)[0]][-1]
+            return (RunFolder(path).read_record() or {}).get("inherited", {})
+
+        return self if self.fresh else dataclasses.replace(self, inherited=hosts.by_leader(find))
+
+    def apply_inherited(self, config: Section) -> None:
+        """Sets the inherited keys in a config, except where the user has set them."""
+        for key, value, *_ in list(settings(config)):
+            if key in self.inherited and migrations.is_default(key, value):
+                override(config, key, self.inherited[key])
 
     def check(self) -> None:
         """Fails early, before data is loaded, if the workdir is plainly not ours to use."""
@@ -45,11 +65,12 @@ class Destination:
 
         Hosts other than the leader get one that takes no writes.
         """
-        alike = {key: record.get(key) for key in ("fingerprint", "code")}
+        alike = {key: record.get(key) for key in ("fingerprint", "code", "precision")}
         keys = [item for item in flatten(record["config"]) if item[0] != "data.source"]
         hosts.require_same((alike, keys), "their config, data or code")
         with contextlib.ExitStack() as held:
-            yield hosts.by_leader(lambda: held.enter_context(self._claim(record)))
+            claimed = self._claim(self._with_inherited(record))
+            yield RunFolder(Path(hosts.by_leader(lambda: str(held.enter_context(claimed).path))))
 
     @contextlib.contextmanager
     def _claim(self, record: Record) -> Iterator[RunFolder]:
@@ -85,26 +106,23 @@ class Destination:
         folder = RunFolder(self._choose(record))
         check_usable(folder, record, self.any_code)
         folder.path.mkdir(parents=True, exist_ok=True)
-        folder.write_record(record)
+        folder.write_record(self._with_inherited(record))
         return folder
+
+    def _with_inherited(self, record: Record) -> Record:
+        return record | {"inherited": dict(self.inherited)} if self.inherited else record
+
+    def _first_choice(self, config: Mapping[str, Any]) -> Path:
+        if self.workdir is not None:
+            return remote.local(self.workdir)
+        source, features = Path(config["data"]["source"]), Path(config.get("features") or "")
+        label = f"{self.name}-{source.stem}-{features.name}"
+        return Path("runs", folder_name(label, migrations.identity(config, self.inherited)))
 
     def _choose(self, record: Record) -> Path:
         if self.workdir is not None and self.fresh and remote.is_url(self.workdir):
             return remote.local(remote.unused(self.workdir))
-        if self.workdir is not None:
-            first = remote.local(self.workdir)
-        else:
-            config = record["config"]
-            source, features = Path(config["data"]["source"]), Path(config.get("features") or "")
-            first = Path("runs", folder_name(f"{self.name}-{source.stem}-{features.name}", config))
-        beside = (
-            Path(f"{first if first.name else first.resolve()}-{n}") for n in itertools.count(2)
-        )
-        taken = []
-        for path in itertools.chain([first], beside):
-            if not path.exists() or (path.is_dir() and not any(path.iterdir())):
-                break
-            taken.append(path)
+        taken, path = _in_use(first := self._first_choice(record["config"]))
         if self.fresh or self.workdir is not None:
             return path if self.fresh else first
         for earlier in reversed(taken):  # An earlier --fresh may have begun this very run.
@@ -113,6 +131,17 @@ class Destination:
             ):
                 return earlier
         return path if self.make_way else first
+
+
+def _in_use(first: Path) -> tuple[list[Path], Path]:
+    """Those of `RUN`, `RUN-2` and so on that hold something, and the first that does not."""
+    beside = (Path(f"{first if first.name else first.resolve()}-{n}") for n in itertools.count(2))
+    taken = []
+    for path in itertools.chain([first], beside):
+        if not path.exists() or (path.is_dir() and not any(path.iterdir())):
+            break
+        taken.append(path)
+    return taken, path
 
 
 def turn_at(folder: RunFolder) -> filelock.BaseFileLock:

@@ -12,15 +12,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import xxhash
 
 from research.base import hosts
 from research.base.errors import UserError
+from research.base.intervals import Sample
 from research.base.paths import atomic_write
-from research.data.view import View
-from research.runs.record import FORMAT_VERSION, Record
+from research.runs.migrations import migrate
+from research.runs.record import FORMAT_VERSION, Record, continuing, versions
+from research.runs.scores import Samples
 
 BEST = "best"  # The checkpoint that predicts.
 _OF_EVERY_RECORD = {"format_version", "experiment", "code"}
+_SAMPLE_COLUMNS = ("metrics", "values", "influences", "sizes")
 
 
 def leader_only[**Arguments](write: Callable[Arguments, None]) -> Callable[Arguments, None]:
@@ -95,7 +99,9 @@ class RunFolder:
             return None
         if record["format_version"] > FORMAT_VERSION:
             raise UserError(f"{self.path} was written by a later release. Upgrade to open it.")
-        return record
+        return migrate(
+            record, self._read_optional("cost.json") if record["format_version"] == 1 else {}
+        )
 
     def require_record(self) -> Record:
         if (record := self.read_record()) is None:
@@ -130,7 +136,7 @@ class RunFolder:
         if self.code_path.exists():
             shutil.copytree(self.code_path, to.code_path, dirs_exist_ok=True)
         to.write_record(self.require_record())
-        to.write_result(self.read_result())
+        to._write_json("result.json", self.read_result())
 
     def write_record(self, record: Record) -> None:
         self._write_json("config.json", record)
@@ -140,6 +146,9 @@ class RunFolder:
 
     def write_result(self, result: Mapping[str, Any]) -> None:
         """Marks the run as finished, so it comes last."""
+        if hosts.leads() and (record := self.read_record()) and record["format_version"] > 1:
+            # Libraries are imported as they are needed, so only now are they all known.
+            self.write_record(continuing(record, record | {"versions": versions()}))
         self._write_json("result.json", result)
 
     def write_cost(self, cost: Mapping[str, Any]) -> None:
@@ -168,16 +177,23 @@ class RunFolder:
         self.write_metrics([*(old for old in self.read_metrics() if old["split"] != "test"), line])
 
     def read_array(self, name: str) -> np.ndarray:
-        """Mapped, not loaded."""
+        """Mapped, not loaded. Format 1 has no checksums."""
+        path = self.checkpoints_path / f"{name}.npy"
         try:
-            return np.load(self.checkpoints_path / f"{name}.npy", mmap_mode="r")
+            array = np.load(path, mmap_mode="r")
+            if self.require_record()["format_version"] > 1:
+                expected = path.with_suffix(".checksum").read_text()
+                if xxhash.xxh3_128_hexdigest(array.reshape(-1).view(np.uint8).data) != expected:
+                    raise ValueError("its checksum is wrong")
         except (ValueError, EOFError) as error:
             raise UserError(f"{name}.npy in {self.checkpoints_path} is damaged: {error}.") from None
+        return array
 
     @leader_only
     def write_array(self, name: str, count: int, batches: Iterable[np.ndarray]) -> None:
         """Of `count` rows in all, which need not fit in memory."""
         self.checkpoints_path.mkdir(exist_ok=True)
+        checksum = xxhash.xxh3_128()
         with atomic_write(self.checkpoints_path / f"{name}.npy") as file:
             for batch in map(np.ascontiguousarray, batches):
                 if file.tell() == 0:
@@ -185,16 +201,33 @@ class RunFolder:
                     np.lib.format.write_array_header_1_0(
                         file, header | {"shape": (count, *batch.shape[1:])}
                     )
-                file.write(batch.data)
+                file.write(content := batch.reshape(-1).view(np.uint8).data)
+                checksum.update(content)
+        self._write(f"checkpoints/{name}.checksum", checksum.hexdigest())
 
-    def read_seen(self) -> list[tuple[View, np.ndarray]]:
-        lots, digests = self._read_json("checkpoints/seen.json")["lots"], self.read_array("seen")
-        parts = np.split(digests, np.cumsum([lot["count"] for lot in lots[:-1]], dtype=int))
-        return [(View.from_record(lot), part) for lot, part in zip(lots, parts, strict=True)]
+    def read_samples(self, split: str) -> Samples:
+        """Each score with the examples' influences on it. Format 1 has none."""
+        if not (path := self.path / "influences" / f"{split}.npz").exists():
+            return {}
+        with np.load(path) as saved:
+            clusters, columns = saved["clusters"], (saved[key] for key in _SAMPLE_COLUMNS)
+            return {
+                str(name): Sample(float(value), clusters, influences.astype(float), float(size))
+                for name, value, influences, size in zip(*columns, strict=True)
+            }
 
-    def write_seen(self, seen: Sequence[tuple[View, np.ndarray]]) -> None:
-        lots = [view.describe() | {"count": len(digests)} for view, digests in seen]
-        self.write_array("seen", sum(lot["count"] for lot in lots), (part for _, part in seen))
+    @leader_only
+    def write_samples(self, split: str, samples: Samples) -> None:
+        values, clusters, influences, sizes, _ = zip(*samples.values(), strict=True)
+        columns = list(samples), values, np.array(influences, np.float32), sizes
+        (self.path / "influences").mkdir(exist_ok=True)
+        with atomic_write(self.path / "influences" / f"{split}.npz") as file:
+            np.savez(file, clusters=clusters[0], **dict(zip(_SAMPLE_COLUMNS, columns, strict=True)))  # type: ignore[arg-type]
+
+    def read_lots(self) -> list[dict[str, Any]]:
+        return self._read_json("checkpoints/seen.json")["lots"]
+
+    def write_lots(self, lots: Sequence[Mapping[str, Any]]) -> None:
         self._write_json("checkpoints/seen.json", {"lots": lots})
 
     def link(self, name: str, same_as: "RunFolder") -> bool:

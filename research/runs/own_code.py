@@ -2,6 +2,7 @@
 
 import contextlib
 import runpy
+import shutil
 import sys
 import traceback
 from collections.abc import Collection, Iterator
@@ -11,6 +12,7 @@ from typing import Any
 from research.base.config import call_behind
 from research.base.errors import UserError
 from research.base.paths import PACKAGE, atomic_write
+from research.runs import trust
 from research.runs.folder import RunFolder, leader_only
 
 Sources = dict[str, bytes]  # By path from the folder that they are imported from.
@@ -64,6 +66,9 @@ def deciding(sources: Sources, code: Collection[Any]) -> Sources:
 
 @leader_only
 def keep(folder: RunFolder, sources: Sources) -> None:
+    shutil.rmtree(folder.code_path, ignore_errors=True)
+    if sources:
+        trust.remember(sources)
     for name, text in sources.items():
         (folder.code_path / name).parent.mkdir(parents=True, exist_ok=True)
         with atomic_write(folder.code_path / name) as file:
@@ -74,6 +79,7 @@ def run_kept_config(folder: RunFolder) -> Any:
     """The kept modules stand in for any of the same names, and then give way to them again."""
     if not (folder.code_path / _CONFIG).exists():
         raise UserError(f"{folder.path} was trained with its own code, but lacks code/{_CONFIG}.")
+    trust.check(folder.code_path)
     with _set_aside({entry.stem for entry in folder.code_path.iterdir()}):
         return run_config_file(folder.code_path / _CONFIG)[0]
 

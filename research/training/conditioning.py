@@ -12,13 +12,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from research.base.algebra import orthonormal
-from research.data.dataset import Split
 from research.data.normalization import Normalization
+from research.data.split import Split
 from research.models.calling import Tree
 from research.training.objective import Classification, Objective, squared_error
 
 _MOST_VALUES = 2**24  # Of the examples that the covariance is estimated from.
 _MOST_DIRECTIONS = 1024
+# A feature with a larger standard deviation is scaled to this, or it would hide all the others.
+_LARGEST_SPREAD = 10
 # The second derivative of cross-entropy by a logit, in the mean, once a model fits fairly well.
 _CURVATURE = 0.005
 # With fewer than this many examples for each feature, classes may well be separable.
@@ -26,25 +28,40 @@ _SEPARABLE, _DAMPING = 30, 30
 
 
 class Conditioning(NamedTuple):
-    """kernel = (scale + basis diag(gains) basis^T) point. With a basis, the scale is uniform."""
+    """kernel = diag(units) (scale + basis diag(gains) basis^T) point.
+
+    With a basis, the scale is uniform. The units are 1, but for features of a very large spread.
+    """
 
     centre: np.ndarray
+    units: np.ndarray
     scale: np.ndarray
     basis: np.ndarray
     gains: np.ndarray
 
-    def apply(self, columns: Tree) -> Tree:
+    def to_kernel(self, point: Tree) -> Tree:
+        return self.units[:, None] * self._whiten(point)
+
+    def to_point_gradient(self, by_kernel: Tree) -> Tree:
+        return self._whiten(self.units[:, None] * by_kernel)
+
+    def _whiten(self, columns: Tree) -> Tree:
         along = self.gains[:, None] * _product(self.basis.T, columns)
         return self.scale[:, None] * columns + _product(self.basis, along)
 
     def to_weights(self, point: Tree) -> Tree:
-        kernel = self.apply(point[:-1])
+        kernel = self.to_kernel(point[:-1])
         return {"kernel": kernel, "bias": point[-1] - _product(self.centre, kernel)}
 
     def to_point(self, weights: Tree) -> Tree:
         gains = 1 / (self.scale[0] + self.gains) - 1 / self.scale[0]
         inverse, kernel = self._replace(scale=1 / self.scale, gains=gains), weights["kernel"]
-        return jnp.vstack([inverse.apply(kernel), weights["bias"] + _product(self.centre, kernel)])
+        return jnp.vstack(
+            [
+                inverse._whiten(kernel / self.units[:, None]),
+                weights["bias"] + _product(self.centre, kernel),
+            ]
+        )
 
 
 def _product(a: Tree, b: Tree) -> Tree:
@@ -65,6 +82,9 @@ def condition(
     centre = rows.mean(axis=0, dtype=float).astype(np.float32)
     rows -= centre
     variances = np.einsum("nd,nd->d", rows, rows, dtype=float) / len(rows)
+    units = _LARGEST_SPREAD / np.maximum(np.sqrt(variances), _LARGEST_SPREAD)
+    rows *= units.astype(np.float32)
+    variances *= np.square(units)
     logistic = is_logistic(objective)
     # Where the data hardly varies, the penalty is all the curvature that there is.
     floor = l2 / (_CURVATURE if logistic else 1) + 1e-6 * (variances.max() or 1)
@@ -78,7 +98,7 @@ def condition(
         spectrum, basis = _principal_axes(rows)
         stretch = (np.maximum(spectrum, 0) + floor) ** -0.5
         parts = np.full(features, stretch[0]), basis, stretch - stretch[0]
-    return Conditioning(centre, *(part.astype(np.float32) for part in parts))
+    return Conditioning(centre, *(part.astype(np.float32) for part in (units, *parts)))
 
 
 def _principal_axes(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

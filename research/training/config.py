@@ -65,6 +65,9 @@ class TrainConfig(Section):
     steps: int | None = option(None, "Updates. It clears `epochs`.", least=1, below=_MOST_STEPS)
     batch_size: int = option(128, "Examples in an update, over all devices.", least=1, most=2**20)
     accumulation: int = option(1, "Take a batch in this many parts, to save memory.", least=1)
+    ghost_batch_norm: bool = option(
+        False, "Allow accumulation with BatchNorm, which then normalises each part by itself."
+    )
     shard_parameters: bool = option(
         False, "Divide the weights and the optimizer's state among the devices, to save memory."
     )
@@ -84,9 +87,10 @@ class TrainConfig(Section):
     class_weights: tuple[str, ...] | None = option(
         None, "`balanced`, or a number for each class, in the order of the class names."
     )
-    best_by: Literal["auto", "accuracy", "balanced_accuracy", "loss"] = option(
+    best_by: Literal["auto", "accuracy", "balanced_accuracy", "loss", "last"] = option(
         "auto",
-        "What picks the checkpoint: accuracy (auto, for classes), balanced_accuracy or loss.",
+        "The final weights are tested, unless an earlier checkpoint is better beyond noise by "
+        "accuracy (auto, for classes), balanced_accuracy or loss. `last` always tests the final.",
     )
     eval_every: int | None = option(None, "Steps between validations. Unset, an epoch.", least=1)
     checkpoint_every: int | None = option(
@@ -184,7 +188,7 @@ class TrainConfig(Section):
 
         unmet = [f"augment.{key}" for key in self.augment.in_use]
         unmet += changed(self.optimizer, "weight_decay", "ema")
-        unmet += changed(self, "best_by", "pretrained")
+        unmet += changed(self, "pretrained") + ["best_by"] * (self.best_by not in ("auto", "last"))
         unmet += ["precision"] * (self.precision == "bfloat16")
         if unmet:
             raise UserError(

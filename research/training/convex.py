@@ -18,8 +18,8 @@ from jax.sharding import Mesh
 from jaxtyping import Array, Float
 
 from research.base.devices import by_example, on_cpu, put, replicated
-from research.data.dataset import Split
 from research.data.normalization import Normalization
+from research.data.split import Split
 from research.models.calling import Tree
 from research.training.conditioning import Conditioning, condition, is_logistic
 from research.training.config import TrainConfig
@@ -126,12 +126,12 @@ class _Solver:
             return masked_totals({"loss": measures["loss"]}, counts), stats
 
         conditioning, l2 = problem.conditioning, problem.numbers.l2
-        centre, kernel = conditioning.centre, conditioning.apply(point[:-1])
+        centre, kernel = conditioning.centre, conditioning.to_kernel(point[:-1])
         # With a row for each output, the gradient needs no transposed copy of the inputs.
         grads, totals, _ = self.splitting.gradient(measure, (kernel.T, point[-1]), {}, problem[:3])
         by_rows, by_bias = optax.tree.scale(1 / totals["count"], grads)
         value = totals["loss"] / totals["count"] + l2 / 2 * jnp.square(kernel).sum()
-        return value, jnp.vstack([conditioning.apply(by_rows.T + l2 * kernel), by_bias])
+        return value, jnp.vstack([conditioning.to_point_gradient(by_rows.T + l2 * kernel), by_bias])
 
     def _lbfgs(
         self, problem: Problem, point: Point, state: Tree
@@ -147,7 +147,8 @@ class _Solver:
     def _fista(
         self, problem: Problem, point: Point, state: _Momentum
     ) -> tuple[Point, Array, Array, Tree]:
-        penalties = problem.numbers.l1 * jnp.append(problem.conditioning.scale, 0)[:, None]
+        scale = problem.conditioning.scale * problem.conditioning.units
+        penalties = problem.numbers.l1 * jnp.append(scale, 0)[:, None]
         ahead = point + state.age / (state.age + 3) * (point - state.previous)
         slope = self._smooth(problem, ahead)[1]
 

@@ -55,12 +55,15 @@ class Descent:
         programs: Programs,
         feed: Feed,
         order: Order,
+        validation_examples: int,
     ) -> None:
         config, epoch = step.config, order.steps_per_epoch
         self.steps, self.mesh = config.total_steps(epoch), step.plan.splitting.mesh
         least = min(_STEPS_FOR_A_MEAN, self.steps / 10)
         self.steps_between_logs = math.ceil(max(self.steps / _MOST_LOGS, least))
-        self.steps_between_validations = epoch * math.ceil(self.steps / epoch / _MOST_VALIDATIONS)
+        # A validation split that is larger than the training split is not scored every epoch.
+        epochs = max(self.steps / epoch / _MOST_VALIDATIONS, validation_examples / order.examples)
+        self.steps_between_validations = epoch * math.ceil(epochs)
         self._start, self._programs, self._feed, self._order = start, programs, feed, order
         self._unrolled = step.plan.splitting.unrolled
         self._numbers = Numbers.of(

@@ -4,7 +4,6 @@ import dataclasses
 import math
 import time
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import jax
 import numpy as np
@@ -12,10 +11,12 @@ from flax import serialization
 
 from research.base import hosts, interrupts
 from research.base.devices import fetch
+from research.base.intervals import CONFIDENCE, interval
 from research.base.progress import progress, remark, say
 from research.models.calling import Tree
 from research.runs.checkpoints import Checkpoints
 from research.runs.journal import Journal
+from research.runs.scores import SCORES, Scored, rank
 from research.training.config import TrainConfig
 from research.training.driving import Request, Work
 from research.training.learner import DIVERGED, RUNNING, DivergedError, Learner, State
@@ -39,18 +40,20 @@ class Outcome:
 
 @dataclasses.dataclass
 class Loop:
-    """`rank` orders validation scores, highest best. Without it, the last state is the best."""
+    """It ends with the final weights, unless earlier ones are better by `best_by` beyond noise."""
 
     learner: Learner
     config: TrainConfig
     checkpoints: Checkpoints
     journal: Journal
-    validate: Callable[[Tree], Metrics] | None = None
-    rank: Callable[[Metrics], Any] | None = None
+    validate: Callable[[Tree], Scored] | None = None
+    clusters: np.ndarray | None = None  # Of the validation examples.
+    best_by: str | None = None
     split: str = "train"
     loss_name: str = "loss"  # In the log.
     # Whether to checkpoint the first and last steps. One of many short runs spares the time.
     saves_ends: bool = True
+    _scored: tuple[int, Scored] | None = None  # The best step so far, if this process validated it.
 
     def run(self, earlier_lines: Sequence[Metrics] = ()) -> Work[Outcome]:
         """Trains to the end, from the last whole checkpoint if there is one."""
@@ -79,7 +82,7 @@ class Loop:
                     state, line = self.learner.report(state)
                     self._log(outcome, {"split": self.split, "step": step, **line})
                 if done or step % validate_every == 0:
-                    self._judge(state, outcome)
+                    self._judge(state, outcome, done)
 
                 # The clock and signals differ among hosts, and what they do must not.
                 late = self.config.checkpoint_every is None and time.monotonic() > save_due
@@ -111,20 +114,44 @@ class Loop:
     def _is_done(self, state: State) -> bool:
         return int(state.step) == self.learner.steps or int(state.status) != RUNNING
 
-    def _judge(self, state: State, outcome: Outcome) -> None:
-        step, scores = int(state.step), None
+    def _judge(self, state: State, outcome: Outcome, final: bool) -> None:
+        step, scored = int(state.step), None
         variables = fetch(self.learner.variables(state))
         if self.validate:
-            scores = self.validate(variables)
+            scores = (scored := self.validate(variables)).metrics
             self._check(math.isfinite(scores["loss"]), step)
             self._log(outcome, {"split": "validation", "step": step, **scores})
             shown = [
                 f"{key} {scores[key]:.4f}" for key in ("loss", "accuracy", "rmse") if key in scores
             ]
             remark(f"Step {step:,} of {self.learner.steps:,}: validation {', '.join(shown)}")
-        best = outcome.validation
-        if not (self.rank and scores and best) or self.rank(scores) > self.rank(best):
-            outcome.variables, outcome.step, outcome.validation = variables, step, scores
+        if self.best_by and scored and outcome.validation:
+            is_best = rank(scored.metrics, self.best_by) > rank(outcome.validation, self.best_by)
+            if not is_best and (not final or self._is_clearly_better(outcome, scored)):
+                return
+        outcome.variables, outcome.step = variables, step
+        if scored:
+            outcome.validation, self._scored = scored.metrics, (step, scored)
+
+    def best_scores(self, outcome: Outcome) -> Scored:
+        """Of the weights that `outcome` holds, on the validation examples."""
+        assert self.validate
+        if not self._scored or self._scored[0] != outcome.step:
+            self._scored = outcome.step, self.validate(outcome.variables)
+        return self._scored[1]
+
+    def _is_clearly_better(self, outcome: Outcome, final: Scored) -> bool:
+        """By a paired one-sided test, with Bonferroni's correction for the checkpoints tried."""
+        assert self.best_by
+        assert self.clusters is not None
+        earlier, last = (
+            scored.samples(self.clusters)[self.best_by]
+            for scored in (self.best_scores(outcome), final)
+        )
+        gain = earlier.minus(last) if SCORES[self.best_by].higher_is_better else last.minus(earlier)
+        tried = sum(line["split"] == "validation" for line in outcome.lines) - 1
+        ends = interval([gain], confidence=1 - 2 * (1 - CONFIDENCE) / max(tried, 1))
+        return ends is not None and ends[0] > 0
 
     def _log(self, outcome: Outcome, line: Metrics) -> None:
         line = {self.loss_name if key == "loss" else key: value for key, value in line.items()}

@@ -14,8 +14,8 @@ from jaxtyping import Array
 from research.base import devices
 from research.base.errors import UserError
 from research.base.parallel import thread_map
-from research.data.dataset import Split
 from research.data.normalization import Normalization
+from research.data.split import Split
 from research.models.calling import Tree, mode
 
 # An accelerator takes about this many times as many examples as a CPU, up to a limit.

@@ -14,9 +14,9 @@ from jaxtyping import Array, Float
 
 from research.base.errors import UserError, listing
 from research.base.progress import remark
+from research.runs.scores import Scored
 from research.training import metrics
 from research.training.config import TrainConfig
-from research.training.metrics import Metrics
 
 Outputs = Float[Array, "batch outputs"]
 Targets = Float[Array, "batch targets"]
@@ -43,7 +43,7 @@ class Objective(Protocol):
     def measures(self, outputs: Outputs, targets: Targets) -> dict[str, Float[Array, " batch"]]:
         """For each example, the `loss` to minimise and whatever else is logged in training."""
 
-    def score(self, outputs: np.ndarray, labels: np.ndarray) -> Metrics: ...
+    def score(self, outputs: np.ndarray, labels: np.ndarray) -> Scored: ...
 
 
 def squared_error(outputs: Outputs, targets: Targets) -> Float[Array, " batch"]:
@@ -91,7 +91,7 @@ class Classification:
         shares = np.maximum(scores + (0.5 if outputs.shape[1] == 1 else 0), 1e-12)
         return scores.argmax(axis=1), shares / shares.sum(axis=1, keepdims=True)
 
-    def score(self, outputs: np.ndarray, labels: np.ndarray) -> Metrics:
+    def score(self, outputs: np.ndarray, labels: np.ndarray) -> Scored:
         confidences = self.decide(outputs)[1].max(axis=1)
         classes = metrics.of_classes(labels, self._scores(outputs), confidences)
         return classes | _plain_loss(self, outputs, labels)
@@ -129,7 +129,7 @@ class Regression:
     def decide(self, outputs: np.ndarray) -> tuple[np.ndarray, None]:
         return self.mean + self.unit * outputs[:, 0].astype(float), None
 
-    def score(self, outputs: np.ndarray, labels: np.ndarray) -> Metrics:
+    def score(self, outputs: np.ndarray, labels: np.ndarray) -> Scored:
         numbers = metrics.of_numbers(labels, self.decide(outputs)[0])
         return numbers | _plain_loss(self, outputs, labels)
 
@@ -149,8 +149,8 @@ class NextPixel:
     def measures(self, outputs: Outputs, targets: Targets) -> dict[str, Array]:
         return {"loss": -outputs.mean(axis=1)}
 
-    def score(self, outputs: np.ndarray, labels: np.ndarray) -> Metrics:
-        return {"loss": -float(outputs.mean(dtype=float)), "count": len(outputs)}
+    def score(self, outputs: np.ndarray, labels: np.ndarray) -> Scored:
+        return Scored.mean("loss", -outputs.mean(axis=1)) | Scored({"count": len(outputs)}, {})
 
 
 def loss_of(objective: Classification | Regression, outputs: Outputs, targets: Targets) -> Array:
@@ -160,10 +160,10 @@ def loss_of(objective: Classification | Regression, outputs: Outputs, targets: T
 
 def _plain_loss(
     objective: Classification | Regression, outputs: np.ndarray, labels: np.ndarray
-) -> Metrics:
+) -> Scored:
     """Without smoothing, class weights or penalties, so that recipes can be compared."""
     losses = np.asarray(_losses(objective, outputs, objective.encode(labels)))
-    return {"loss": float(losses.mean(dtype=float)), "count": len(labels)}
+    return Scored.mean("loss", losses) | Scored({"count": len(labels)}, {})
 
 
 @jax.jit(static_argnums=0)
@@ -194,7 +194,7 @@ def for_training(
     for key, needs_classes in (
         ("loss", config.loss == "cross_entropy"),
         ("class_weights", config.class_weights),
-        ("best_by", config.best_by not in ("auto", "loss")),
+        ("best_by", config.best_by not in ("auto", "loss", "last")),
     ):
         if needs_classes:
             raise UserError(

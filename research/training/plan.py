@@ -1,4 +1,4 @@
-"""How a model is best run on this hardware. No choice here changes a result beyond rounding."""
+"""How a model is best run on this hardware: its devices, microbatches and precision."""
 
 import math
 from typing import NamedTuple
@@ -65,6 +65,13 @@ def make_plan(config: TrainConfig, outline: Outline) -> Plan:
     if config.optimizer.solves:  # It pads the data to suit any mesh.
         mesh = _start_devices(_MOST_CPU_DEVICES * cache_sized(outline), outline)
         return Plan(Splitting(mesh, parts=1, independent=True))
+    normalises_by_batch = "batch_stats" in outline.variables and not config.freeze
+    if normalises_by_batch and config.accumulation > 1 and not config.ghost_batch_norm:
+        raise UserError(
+            f"This model has BatchNorm, so accumulation={config.accumulation} would change its "
+            "gradient. Save memory with model.remat, more devices or a lower batch_size; or set "
+            "ghost_batch_norm=true to normalise each part of a batch by itself."
+        )
     part = config.batch_size // config.accumulation
     mesh = _start_devices(part if independent else 1, outline)
     if part % mesh.size:

@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 
 from research.base.errors import UserError
-from tests.helpers import label_names, load, write_image, write_tree
+from research.data.dataset import load_dataset
+from research.experiments.catalog import shipped
+from tests.helpers import label_names, load, write_tree
 
 
 def test_the_sample_is_balanced_fashion_mnist(sample):
@@ -58,28 +60,6 @@ def test_the_fingerprint_follows_pixels_and_labels():
     assert len(set(prints)) == 3
 
 
-def test_leaks_in_a_sources_own_splits_are_announced(capsys):
-    parts = {"train": ([[1], [2]], "pq"), "val": ([[1], [2]], "rs"), "test": ([[2], [3]], "tp")}
-    arrays = {
-        f"{role}_{split}": values
-        for split, (x, groups) in parts.items()
-        for role, values in (("x", x), ("y", [0, 1]), ("groups", list(groups)))
-    }
-    np.savez("data.npz", **arrays)
-    load("data.npz")
-    said = capsys.readouterr().err
-    assert "2 validation examples are in the training split" in said
-    assert "1 test examples are in the training split" in said
-    assert "the training and the test split: p." in said
-
-
-def test_16_bit_images_that_use_little_of_their_range_are_announced(capsys):
-    for number in range(10):
-        write_image(f"data/{number % 2}/{number}.png", np.full((4, 4), 300 * number, np.uint16))
-    load("data")
-    assert "nearly black" in capsys.readouterr().err
-
-
 @pytest.mark.parametrize(
     ("source", "keys", "message"),
     [
@@ -96,9 +76,9 @@ def test_impossible_requests_are_refused(source, keys, message):
         load(source, **keys)
 
 
-def test_held_out_validation_is_the_usual_cut_whatever_the_train_limit(sample):
-    for limit in (None, 100):
-        data = load("sample", hold_out=True, train_limit=limit)
+def test_validation_is_the_usual_cut_whatever_the_train_limit(sample):
+    for limit in (None, 100, 1000):
+        data = load("sample", hold_out=limit is None, train_limit=limit)
         assert data.validation.names.tolist() == sample.hold_out()[1].names.tolist()
         assert len({*data.train.names} - {*data.validation.names}) == (limit or 3600)
 
@@ -113,5 +93,24 @@ def test_shots_take_as_many_of_each_class_and_nest():
     assert len(few.validation) == 4
     with pytest.raises(UserError, match="more than the smallest class has: 7"):
         load("data.npz", shots=8, **keys)
-    with pytest.raises(UserError, match=r"needs data\.hold_out"):
-        load("data.npz", validation_limit=4)
+    assert len(load("data.npz", validation_limit=4).validation) == 4
+
+
+def test_what_a_limit_leaves_of_streamed_images_is_held_in_memory():
+    write_tree("data", ["train/a", "train/b", "test/a"], count=40)
+    whole, tight = (load("data", train_limit=4, test_limit=2, memory_gb=gb) for gb in (1, 3e-6))
+    assert tight.train.store.nbytes == (4 + 8 + 2) * 6 * 6 * 3
+    assert tight.describe() == whole.describe()
+    np.testing.assert_array_equal(tight.validation.load(), whole.validation.load())
+
+
+@pytest.mark.parametrize("name", ["vit", "tnt", "swin"])
+@pytest.mark.parametrize("official", ["val", "test"])
+def test_the_imagenet_recipes_test_on_val_and_choose_on_a_cut_of_train(name, official):
+    write_tree("data", ["train/a", "train/b"], count=60)
+    write_tree("data", [f"{official}/a", f"{official}/b"], count=3)
+    config = shipped(f"imagenet/{name}").data
+    config.source, config.image_size = "data", 6
+    data = load_dataset(config)
+    assert [name.partition("/")[0] for name in data.test.names] == [official] * 6
+    assert {name.partition("/")[0] for name in data.hold_out()[1].names} == {"train"}

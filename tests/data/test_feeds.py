@@ -17,7 +17,7 @@ def test_resized_crops_come_from_the_original_and_not_the_thumbnail():
     wide[:, :30] = 255
     for number in range(8):
         write_image(f"d/{'ab'[number % 2]}/{number}.png", wide | np.uint8(number))
-    data = load("d", image_size=8)
+    data = load("d", image_size=8, resize="crop", near_copies=False)
     assert data.train.load().max() < 8
     scaling, augment = Normalization((0.0,), (1.0,), True), AugmentConfig(resized_crop=0.05)
     feed = make_feed(
@@ -35,3 +35,16 @@ def test_streamed_images_train_as_those_in_memory_do():
     held = trained("d", "held", **keys).variables["params"]["layer0"]["kernel"]
     streamed = trained("d", "streamed", **keys, data__memory_gb=1e-9)
     np.testing.assert_allclose(streamed.variables["params"]["layer0"]["kernel"], held, atol=1e-5)
+
+
+def test_a_resized_crop_of_a_squashed_image_spans_its_share_of_the_whole_width():
+    ramp = np.tile(np.linspace(0, 240, 400).astype(np.uint8), (40, 1))
+    for number in range(8):
+        write_image(f"d/{'ab'[number % 2]}/{number}.png", ramp + np.uint8(number))
+    data = load("d", image_size=8, near_copies=False)
+    scaling, augment = Normalization((0.0,), (1.0,), True), AugmentConfig(resized_crop=0.8)
+    feed = make_feed(
+        data.train, data.train.labels, data.resized_from, augment, scaling, make_mesh()
+    )
+    for supply in feed.supplies(Order(len(data.train), 4, seed=0), 0, 5):
+        assert np.ptp(np.asarray(supply.inputs), axis=(1, 2, 3)).min() > 150

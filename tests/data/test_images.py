@@ -34,7 +34,7 @@ def test_16_bits_are_scaled_not_clipped(kind):
         encoded(Image.fromarray(np.uint16([[0, 32896, 65535]])), kind), Shape(1, 3, 1)
     )
     assert pixels.ravel().tolist() == [0, 128, 255]
-    assert original.grey
+    assert original.channels == 1
 
 
 @pytest.mark.parametrize(
@@ -67,7 +67,7 @@ def test_transparent_pixels_hide_their_colour(image, options):
     assert np.all(decode(encoded(image, **options), Shape(4, 4, 3))[0] == 255)
 
 
-def test_resizing_is_by_the_shorter_side_and_then_a_centre_crop():
+def test_a_centre_crop_follows_a_resize_by_the_shorter_side():
     expected = (
         Image.fromarray(NOISE).resize((20, 10), Image.Resampling.BICUBIC).crop((5, 0, 15, 10))
     )

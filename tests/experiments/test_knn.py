@@ -4,6 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import research
 from research.base.errors import UserError
 from research.data.config import DataConfig
 from research.data.dataset import load_dataset
@@ -29,17 +30,15 @@ def test_every_score_the_choice_and_the_test_match_the_oracle(method):
     folder = run(k=(1, 4), metric=("l1", "l2"), vote=("majority", "weighted"), validation=method)
     data = load_dataset(DataConfig(**SMALL))
     x, y = data.train.load(), data.train.labels
-    held_out = {
-        "folds": [data.folds(5) == fold for fold in range(5)],
-        "split": [np.isin(data.train.rows, data.hold_out()[1].rows)],
-        "loo": np.eye(len(x), dtype=bool),
-    }[method]
+    masks = {"folds": data.folds(5) == np.arange(5)[:, None], "loo": np.eye(len(x), dtype=bool)}
+    rounds = [(x[~m], y[~m], x[m], y[m]) for m in masks.get(method, ())]
+    rounds = rounds or [(x, y, data.validation.load(), data.validation.labels)]
 
     *scores, _ = folder.read_metrics()
     assert len(scores) == 8
     for score in scores:
         setting = score["k"], score["metric"], score["vote"]
-        right = [true_predictions(x[~m], y[~m], x[m], *setting) == y[m] for m in held_out]
+        right = [true_predictions(*arrays, *setting) == truth for *arrays, truth in rounds]
         assert score["accuracy"] == np.concatenate(right).mean()
         if method == "folds":
             assert score["fold_accuracies"] == [fold.mean() for fold in right]
@@ -63,7 +62,7 @@ def test_more_values_of_k_and_vote_cost_no_more_searches_and_the_test_gets_one(m
     monkeypatch.setattr(knn, "find_neighbors", spy)
     folder = run(k=(1, 3, 5), metric=("l1", "l2"), vote=("majority", "softmax"), validation="split")
     winner = folder.read_result()["chosen"]["metric"]
-    assert searches == [("train", 180, "l1"), ("train", 180, "l2"), ("test", 200, winner)]
+    assert searches == [("train", 200, "l1"), ("train", 200, "l2"), ("test", 200, winner)]
 
 
 def test_a_sources_own_validation_split_chooses_and_is_never_fitted_on():
@@ -72,7 +71,7 @@ def test_a_sources_own_validation_split_chooses_and_is_never_fitted_on():
         y_train=[0, 1, 1],
         x_val=[[4]],
         y_val=[1],
-        x_test=[[4]],
+        x_test=[[3]],
         y_test=[1],
     )
     result = run(data, k=(1, 3)).read_result()
@@ -80,9 +79,21 @@ def test_a_sources_own_validation_split_chooses_and_is_never_fitted_on():
     assert run(data, "other", k=1).read_result()["test"]["accuracy"] == 0
 
 
-def test_leave_one_out_does_not_let_a_row_vote_for_itself():
-    data = save(x_train=[[0], [0]], y_train=["A", "B"], x_test=[[1]], y_test=["A"])
-    assert run(data, k=1, validation="loo").read_result()["validation"]["accuracy"] == 0
+@pytest.mark.parametrize("seed", range(3))
+def test_leave_one_out_excludes_a_rows_copies_and_its_group(seed):
+    rng = np.random.default_rng(seed)
+    unit = np.repeat(np.arange(30), rng.choice([1, 2, 5, 20], 30))
+    x, y = rng.normal(size=(30, 3))[unit], rng.integers(0, 2, 30)[unit]
+    grouped = unit % 2 == 1  # These are tied by a group, and the others by being equal.
+    x[grouped] += 1e-3 * rng.normal(size=(grouped.sum(), 3))
+    groups = np.where(grouped, unit.astype(str), "")
+    data = save(x_train=x, y_train=y, groups_train=groups, x_test=[[1, 1, 1]], y_test=[0])
+    right = [
+        true_predictions(x[unit != u], y[unit != u], x[unit == u], 3, "l2") == y[unit == u]
+        for u in range(30)
+    ]
+    result = run(data, k=3, validation="loo").read_result()
+    assert result["validation"]["accuracy"] == np.concatenate(right).mean() < 0.9
 
 
 TEN = {"x_train": np.arange(10.0)[:, None], "y_train": [0, 1] * 5, "x_test": [[0.5]], "y_test": [0]}
@@ -96,7 +107,7 @@ TEN = {"x_train": np.arange(10.0)[:, None], "y_train": [0, 1] * 5, "x_test": [[0
         ({}, {"k": 10, "validation": "loo"}, "k=10 is more than the 9"),
         ({}, {"k": 11}, "k=11 is more than the 10 training"),
         ({}, {"k": (1, 2), "folds": 11}, "cannot fill 11 folds"),
-        ({"groups_train": range(10)}, {"validation": "loo"}, "leak within groups"),
+        ({"groups_train": [0] * 8 + [1, 2]}, {"k": 3, "validation": "loo"}, "more than the 2"),
         ({"x_train": [[np.nan if i == 3 else i] for i in range(10)]}, {}, "train row 3 holds NaN"),
         ({"y_train": np.arange(10) / 3}, {}, "k-NN needs classes"),
     ],
@@ -113,6 +124,16 @@ def test_an_interrupted_run_has_no_result_and_the_same_command_finishes_it(monke
         run()
     assert not Path("run/result.json").exists()
     assert run().finished
+
+
+@pytest.mark.parametrize("name", ["rows", "labels"])
+def test_stored_rows_with_one_changed_byte_are_refused(name):
+    path = run(k=1).path / "checkpoints" / f"{name}.npy"
+    content = bytearray(path.read_bytes())
+    content[-4] ^= 1
+    path.write_bytes(content)
+    with pytest.raises(UserError, match=f"{name}.npy in .* is damaged: its checksum is wrong"):
+        research.load("run")
 
 
 def test_streamed_images_give_the_same_run(sample):

@@ -4,7 +4,7 @@ import pytest
 from research.base.errors import UserError
 from research.base.flags import parse_axes
 from research.experiments.catalog import shipped
-from research.experiments.study import Study, Uniform, members_of
+from research.experiments.study import Study, Uniform, members_of, partial_overrides
 
 
 def members(overrides=None, axes=None, base="mlp", **fields):
@@ -114,3 +114,20 @@ def test_draws_follow_their_ranges_and_more_of_them_keep_the_first():
 def test_mistakes_are_refused(arguments, message):
     with pytest.raises(UserError, match=message):
         members(**arguments)
+
+
+@pytest.mark.parametrize("variant", [{"model.module": max}, {"model.name": "swin_micro"}])
+def test_a_flag_that_would_shrink_only_some_variants_is_refused(variant):
+    with pytest.raises(UserError, match=r"model\.depth would change some variants but not 'mine'"):
+        members({"model.depth": "1"}, base="vit", variants={"plain": {}, "mine": variant})
+
+
+def test_between_different_methods_the_table_says_whom_a_flag_reached():
+    variants, flags = {name: shipped(name) for name in ("knn", "mlp", "vit")}, {"model.depth": "1"}
+    found = members(flags, variants=variants)
+    assert partial_overrides(found, flags) == ["model.depth=1 applies only to vit."]
+
+
+def test_k_nn_with_and_without_a_limit_is_validated_on_one_cut():
+    found = members(axes={"data.train_limit": ["100", "None"]}, base="knn")
+    assert [member.config.validation for member in found] == ["split", "split"]

@@ -211,14 +211,11 @@ def test_other_data_or_code_is_refused_before_anything_new_runs(command):
     assert "the data changed" in command(*BASE, SEEDS, "--any_code")[1]
 
 
-def test_refits_that_are_all_the_same_fit_give_no_test_interval(command):
+def test_refits_that_are_all_the_same_fit_count_once(command):
     flags = ["--config=logistic", "--config.data.source=blobs.npz", "--workdir=study", "--final"]
     output = command(*flags, "--sweep=optimizer.l2=1,3000", "--sweep=data.seed=0,1")[1]
     rows = read_csv("study/table.csv")
-    assert {
-        (r["validation_runs"], r["test_runs"], r["test_std"], r["test_difference_low"])
-        for r in rows
-    } == {("2", "1", "", "")}
+    assert {(r["validation_runs"], r["test_runs"], r["test_std"]) for r in rows} == {("2", "1", "")}
     assert "count once" in output
 
 

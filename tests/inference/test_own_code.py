@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 import research
+from research import audit, evaluate, export, main, predict, pretrained
 from research.base.errors import UserError
 from research.models import mlp
-from tests.helpers import trained, write_blobs
+from tests.helpers import trained, write_blobs, write_tree
 
 pytestmark = pytest.mark.usefixtures("hasty")
 NET = """
@@ -101,8 +102,69 @@ def test_code_that_does_not_fit_is_named(launch, net, config, message):
 def test_old_weights_are_refused_by_a_model_whose_edit_changes_its_outputs(monkeypatch):
     write_blobs()
     trained(model__hidden=4)
-    monkeypatch.setattr("research.pretrained.probe.hash_code", lambda _: {"models/mlp.py": "new"})
+    monkeypatch.setattr("research.pretrained.from_runs.is_current", lambda *_: False)
     assert research.load("run").class_names == ["0", "1", "2"]
     monkeypatch.setitem(mlp.ACTIVATIONS, "relu", mlp.ACTIVATIONS["gelu"])
     with pytest.raises(UserError, match="code has changed"):
         research.load("run")
+
+
+@pytest.fixture
+def foreign(launch, monkeypatch):
+    """A run by another user, whose code leaves a file behind when it is executed."""
+    write_blobs(shape=(4, 4, 3))
+    net = NET.replace("(nn.Dense(8)(x))", "(nn.Dense(8)(x.reshape(len(x), -1)))")
+    assert launch(net + "open('executed', 'w').close()\n")[0] == 0
+    Path("executed").unlink()
+    write_tree("photos", "012", 1)
+    monkeypatch.setenv("RESEARCH_CACHE", "another user's")
+
+
+@pytest.mark.parametrize(
+    ("module", "arguments"),
+    [
+        (predict, ["--workdir=run", "photos"]),
+        (predict, ["--pretrained=run", "photos"]),
+        (evaluate, ["--workdir=run", "photos"]),
+        (export, ["--workdir=run", "model.safetensors"]),
+        (main, ["--config=knn", "--config.features=run", "--config.data.source=blobs.npz"]),
+        (main, ["--config=finetune", "--config.pretrained=run", "--config.data.source=blobs.npz"]),
+        (audit, ["blobs.npz", "--config.features=run"]),
+    ],
+)
+def test_no_command_executes_another_users_code_unasked(foreign, command, module, arguments):
+    status, output = command(*arguments, module=module)
+    assert (status, Path("executed").exists()) == (1, False)
+    assert "add --trust_code" in output
+    command(*arguments, "--trust_code", module=module)
+    assert Path("executed").exists()
+
+
+def test_nor_does_python_and_trust_lasts_for_one_call(foreign):
+    for load in (
+        research.load,
+        pretrained.load,
+        lambda run, **k: research.load(pretrained=run, **k),
+    ):
+        with pytest.raises(UserError, match="trust_code=True"):
+            load("run")
+        assert not Path("executed").exists()
+        assert load("run", trust_code=True).class_names == ["0", "1", "2"]
+        Path("executed").unlink()
+
+
+@pytest.mark.parametrize("file", ["own_net.py", "optax.py", "__pycache__/own_net.pyc"])
+def test_ones_own_run_is_not_trusted_once_its_code_is_edited_or_added_to(launch, file):
+    write_blobs()
+    assert launch()[0] == 0
+    Path("run/code", file).parent.mkdir(exist_ok=True)
+    with Path("run/code", file).open("a") as handle:
+        handle.write("# Anything.\n")
+    with pytest.raises(UserError, match="--trust_code"):
+        research.load("run")
+
+
+def test_a_comment_or_docstring_in_the_users_module_is_no_change_of_code(launch):
+    write_blobs()
+    assert launch()[0] == 0
+    assert "already finished" in launch(f'"""My net."""{NET}# To do.\n')[1]

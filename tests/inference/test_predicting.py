@@ -122,11 +122,11 @@ def test_evaluation_uses_the_runs_class_map_on_a_source_with_fewer_or_more(comma
 def test_evaluation_leaves_out_what_the_run_learned_from(command, photos):
     result = make_run(command, "knn", "k=1", f"data.positive_class={NAMES[2]}", source="d/train")
     scores, messages = scores_of(command, "d/train")
-    assert {key: scores[key] for key in result["test"]} == result["test"]
+    assert all(scores[key] == result["test"][key] for key in ("accuracy", "correct", "count"))
     assert "They are left out" in messages
     assert scores_of(command, "d/train", "--config.data.test_limit=5")[0]["count"] == 5
     scores, messages = scores_of(command, "d/train", "--split=all")
-    assert (scores["count"], "flatter" in messages) == (36, True)
+    assert (scores["count"], scores["leaked"], scores["clean"]["count"]) == (36, 29, 7)
 
 
 def test_evaluation_cuts_a_missing_split_as_the_run_did(command, photos):

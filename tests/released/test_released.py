@@ -17,6 +17,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import xxhash
 
 import research
 from research import evaluate, predict, report
@@ -70,11 +71,12 @@ def validation_losses(run):
 def test_a_run_predicts_as_it_did_and_its_page_rebuilds(archive, name, images, unpack, command):
     unpack(archive)
     result = Path(f"runs/{name}/result.json").read_bytes()
-    status, output = command(f"--workdir=runs/{name}", images, module=predict)
+    trust = ["--trust_code"] if name == "own" else []  # It stored code, which someone else trained.
+    status, output = command(f"--workdir=runs/{name}", images, *trust, module=predict)
     assert status == 0, output
     check_predictions(output, name)
 
-    run = research.load(f"runs/{name}")
+    run = research.load(f"runs/{name}", trust_code=bool(trust))
     assert run.metrics[-1]["accuracy"] == run.result["test"]["accuracy"]
     Path(f"runs/{name}/report.html").unlink(missing_ok=True)
     assert command(f"runs/{name}", module=report)[0] == 0
@@ -85,7 +87,8 @@ def test_a_run_predicts_as_it_did_and_its_page_rebuilds(archive, name, images, u
 @pytest.mark.parametrize(("name", "source"), SMALL_RUNS.items())
 def test_a_runs_test_split_is_cut_again_as_it_was(name, source, unpack, command):
     unpack(SMALL)
-    status, output = command(f"--workdir=runs/{name}", "--split=test", source, module=evaluate)
+    flags = f"--workdir=runs/{name}", "--split=test", "--trust_code"
+    status, output = command(*flags, source, module=evaluate)
     assert status == 0, output
     found = json.JSONDecoder().raw_decode(output)[0]
     for key, expected in json.loads(Path(f"expected/{name}.json").read_text()).items():
@@ -130,6 +133,20 @@ def test_an_audits_page_rebuilds(unpack, command):
     status, output = command("runs/audit", module=report)
     assert (status, "train (72), test (18)" in output) == (0, True)
     assert Path("runs/audit/report.html").exists()
+
+
+def test_an_unfinished_run_is_found_under_its_default_name(unpack, command):
+    unpack(SMALL)
+    config = json.loads(Path("runs/unfinished/config.json").read_text())["config"]
+    config["data"]["source"] = os.path.abspath("wide")
+    digest = xxhash.xxh3_64_hexdigest(json.dumps(config, sort_keys=True).encode())
+    Path("runs/unfinished").rename(f"runs/mlp-wide-{digest[:8]}")
+    flags = Path("unfinished.txt").read_text().split()
+    assert "Resuming from step 24" in command(*flags, "--any_code")[1]
+    assert "already finished" in command(*flags, "--any_code")[1]
+    assert "Resuming" not in command(*flags, "--fresh")[1]
+    fresh = json.loads(Path(f"runs/mlp-wide-{digest[:8]}-2/config.json").read_text())
+    assert (fresh["config"]["data"]["resize"], "inherited" in fresh) == ("auto", False)
 
 
 def test_an_unfinished_run_ends_as_the_one_that_never_stopped(unpack, command):

@@ -6,7 +6,7 @@ import pytest
 from research.reports import paper, power_law
 from research.reports.lessons import scaling
 from research.reports.power_law import Law
-from research.reports.scores import SCORES
+from research.runs.scores import SCORES
 
 TRUE = Law(0.08, 9.0, 0.45, 4.0, 0.35)
 SIZE, EXAMPLES = (

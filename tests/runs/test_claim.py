@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -89,6 +90,7 @@ def test_the_folder_is_held_until_the_run_ends():
 
 
 def test_a_run_from_a_later_release_is_refused():
-    finish(Destination("knn", "run"), record() | {"format_version": 99})
+    Path("run").mkdir()
+    Path("run/config.json").write_text(json.dumps(record() | {"format_version": 99}))
     with pytest.raises(UserError, match="later release"):
         finish(Destination("knn", "run"), record())

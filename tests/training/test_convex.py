@@ -150,3 +150,18 @@ def test_many_classes_are_taken_in_few_parts():
     config = training_config(**LBFGS)
     shared = Datasets().get(config)
     assert Setup.of(config, shared, shared.data.train).learner()._solver.splitting.parts <= 2
+
+
+@pytest.mark.parametrize("l1", [0, 1])
+@pytest.mark.parametrize(("offset", "scale"), [(1.7e9, 1), (0, 1e7), (1e12, 1e5)])
+def test_a_feature_with_a_large_offset_or_scale_hides_none_of_the_others(offset, scale, l1):
+    rng = np.random.default_rng(0)
+    y, x = rng.integers(0, 2, 600), rng.normal(size=(600, 6))
+    x[:, 0] += 4 * y
+    np.savez("plain.npz", x=x, y=y)
+    np.savez("shifted.npz", x=x * [1, scale, 1, 1, 1, 1] + offset, y=y)
+    keys = {"model__name": "linear", "optimizer__name": "lbfgs", "normalize": "unit"}
+    keys |= {"optimizer__l2": 1 - l1, "optimizer__l1": l1, "steps": 5000}
+    plain, shifted = (trained(f"{n}.npz", n, **keys).result for n in ("plain", "shifted"))
+    assert shifted["chosen"]["objective"] == pytest.approx(plain["chosen"]["objective"], rel=0.02)
+    assert shifted["test"]["accuracy"] > 0.95

@@ -1,6 +1,5 @@
 """Interruptions, in real processes."""
 
-import json
 import os
 import resource
 import shutil
@@ -143,14 +142,41 @@ def test_divergence_fails_and_keeps_the_last_finite_checkpoint(command, model, r
     assert "NaN" not in Path("run/metrics.jsonl").read_text()
 
 
-@pytest.mark.parametrize(("key", "sign"), [("accuracy", 1), ("loss", -1)])
-def test_the_best_checkpoint_on_validation_is_the_one_tested(key, sign):
-    arrays = write_blobs(count=30, shape=(4,))
-    np.savez("blobs.npz", **arrays, x_val=arrays["x_test"], y_val=arrays["y_test"])
-    run = trained(
-        steps=200, eval_every=5, optimizer__learning_rate=0.01, model__hidden=64, best_by=key
+def overfit(validation_examples, **keys):
+    """The validation labels are noisy in another way, so the final weights do worse on them."""
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(60 + validation_examples, 20))
+    y = (x[:, 0] > 0).astype(int)
+    x[:, 0] *= 8
+    y[:60] ^= rng.random(60) < 0.25
+    np.savez(
+        "blobs.npz",
+        x_train=x[:60],
+        y_train=y[:60],
+        x_val=x[60:],
+        y_val=y[60:],
+        x_test=-x[:9],
+        y_test=y[:9],
     )
-    lines = [json.loads(line) for line in Path("run/metrics.jsonl").read_text().splitlines()]
-    scores = {line["step"]: sign * line[key] for line in lines if line["split"] == "validation"}
-    assert sign * run.result["test"][key] == max(scores.values()) > scores[200]
-    assert scores[run.result["chosen"]["step"]] == max(scores.values())
+    recipe = {"steps": 300, "eval_every": 10, "model__hidden": 64, "normalize": "unit"}
+    run = trained(optimizer__learning_rate=0.01, **recipe, **keys)
+    return run, {line["step"]: line for line in run.metrics if line["split"] == "validation"}
+
+
+@pytest.mark.parametrize(("key", "sign"), [("accuracy", 1), ("loss", -1)])
+def test_an_earlier_checkpoint_that_is_better_beyond_noise_is_the_one_tested(key, sign):
+    run, lines = overfit(1000, best_by=key)
+    scores = {step: sign * line[key] for step, line in lines.items()}
+    assert scores[run.result["chosen"]["step"]] == max(scores.values()) > scores[300]
+    assert sign * run.result["validation"][key] == max(scores.values())
+    arrays = np.load("blobs.npz")
+    right = run.predict(arrays["x_val"]).astype(int) == arrays["y_val"]
+    assert right.mean() == run.result["validation"]["accuracy"]
+
+
+@pytest.mark.parametrize(("examples", "best_by"), [(20, "auto"), (1000, "last")])
+def test_otherwise_the_final_weights_are(examples, best_by):
+    run, lines = overfit(examples, best_by=best_by)
+    assert max(line["accuracy"] for line in lines.values()) > lines[300]["accuracy"] + 0.04
+    assert run.result["chosen"] == {"step": 300, "final": True}
+    assert run.result["validation"]["loss"] == lines[300]["loss"]

@@ -10,6 +10,7 @@ import scipy.special
 from jax.sharding import Mesh
 
 from research.base.devices import AXIS
+from research.base.errors import UserError
 from research.data.dataset import load_dataset
 from research.experiments.setup import Setup
 from research.experiments.shared import Shared
@@ -39,7 +40,7 @@ class Normed(nn.Module):
 
 
 def set_up(**keys):
-    config = training_config(**keys)
+    config = training_config(**keys, data__validation_fraction=0.3)
     data = load_dataset(config.data)
     return Setup.of(config, Shared(data), data.train)
 
@@ -146,7 +147,7 @@ class Convolutional(nn.Module):
 def test_a_users_convolution_trains_outside_loops_to_the_same_weights():
     write_blobs(count=24, shape=(6, 6, 3))
     assert not set_up(model__name="resnet_micro").plan.splitting.unrolled
-    setup = set_up(model__module=Convolutional, accumulation=2, **SGD)
+    setup = set_up(model__module=Convolutional, accumulation=2, ghost_batch_norm=True, **SGD)
     assert setup.plan.splitting.unrolled
     (start, unrolled), looped = states(setup, 3), states(on(setup, 1, 2), 3)[1]
     assert (unrolled.step, unrolled.totals["count"]) == (3, 40)
@@ -188,3 +189,10 @@ def test_grouping_steps_into_dispatches_changes_no_bit():
     write_blobs()
     setup = set_up(model__hidden=4, model__dropout=0.1, augment__mixup=0.4, steps=300)
     assert np.array_equal(flat(states(setup, 300)[-1]), flat(states(setup, 1, 12, 287)[-1]))
+
+
+@pytest.mark.parametrize("model", [{"model__name": "resnet_micro"}, {"model__module": Normed}])
+def test_accumulation_is_refused_where_batch_norm_would_change_the_gradient(model):
+    write_blobs(shape=(6,) if "model__module" in model else (6, 6, 3))
+    with pytest.raises(UserError, match="BatchNorm, so accumulation=2 would change its gradient"):
+        set_up(**model, accumulation=2)

@@ -40,6 +40,11 @@ class AugmentConfig(Section):
                 )
         elif self.crop >= min(shape[:2]):
             raise UserError(f"augment.crop={self.crop} could crop a whole image away. Lower it.")
+        elif self.policy != "off" and shape[2] not in (1, 3):
+            raise UserError(
+                f"augment.policy needs grey or colour images, and these have {shape[2]} channels. "
+                "Turn it off."
+            )
         elif self.policy != "off" and dtype != np.uint8:
             raise UserError(
                 f"augment.policy needs 8-bit images, and these are {dtype}. Turn it off."

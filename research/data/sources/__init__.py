@@ -10,9 +10,9 @@ from research.base.optional import require
 from research.base.paths import PACKAGE
 from research.base.progress import say
 from research.data.config import DataConfig
-from research.data.listing import Listing
+from research.data.listing import FOLDER, Listing
 from research.data.sources import cifar, files, folders, idx, npz, tables
-from research.data.sources.sheets import NotLabelsError
+from research.data.sources.sheets import LIST_SUFFIXES, NotLabelsError
 
 SAMPLE = PACKAGE / "data" / "sample" / "fashion_mnist.npz"
 POINTS = SAMPLE.with_name("points.npz")
@@ -54,8 +54,8 @@ def _recognise(config: DataConfig) -> Reader:
 
 def _recognise_file(path: Path) -> Reader:
     name = path.name.lower()
-    if name.endswith(tables.SUFFIXES):
-        return Reader(partial(tables.read, [path]), _TABLE_KEYS)
+    if name.endswith(tables.SUFFIXES + LIST_SUFFIXES):
+        return Reader(partial(tables.read, path.parent, [path]), _TABLE_KEYS)
     if name.endswith(".npz"):
         return Reader(partial(npz.read, path), ("group_column", "target"))
     if name.startswith("cifar-10") and name.endswith((".tar.gz", ".tgz", ".tar")):
@@ -69,7 +69,7 @@ def _recognise_folder(folder: Path) -> Reader:
         return Reader(partial(idx.read, folder, names), ("target",))
     if cifar.recognises(names):
         return Reader(partial(cifar.read_folder, folder, names), ("label_column",))
-    if found := tables.candidates(folder, names):
+    if found := tables.candidates(folder):
         return Reader(partial(_table_or_folders, folder, found), _TABLE_KEYS)
     archives = [name for name in names if name.lower().endswith(".npz")]
     if len(archives) == 1 and not subfolders:
@@ -77,22 +77,26 @@ def _recognise_folder(folder: Path) -> Reader:
     one_subfolder = len(subfolders) == 1 and not any(map(files.is_image, names))
     if one_subfolder and not files.holds_images(folder / subfolders[0]):
         return _recognise_folder(folder / subfolders[0])  # The wrapper that unzipping leaves.
-    return Reader(partial(folders.read, folder), ("group_column", "target"))
+    return Reader(partial(folders.read, folder), ("label_column", "group_column", "target"))
 
 
 def _table_or_folders(folder: Path, found: list[Path], config: DataConfig) -> Listing:
-    """A folder with a CSV file in it may be labelled by that file or by its subfolders."""
-    if config.file_column or config.label_column or not folders.has_classes(folder):
-        return tables.read(found, config)
+    """A folder with a table in it may be labelled by that table or by its subfolders."""
+    by_folder = config.label_column == FOLDER
+    names_a_column = config.file_column or (config.label_column and not by_folder)
+    if names_a_column or not folders.has_classes(folder):
+        return tables.read(folder, found, config)
     try:
-        examples = tables.read(found, config)
+        examples = tables.read(folder, found, config)
     except NotLabelsError as error:
         say(f"Labels come from the folder names, not from a table. {error}")
         return folders.read(folder, config)
-    if len(examples) < len(by_folder := folders.read(folder, DataConfig())):
-        raise UserError(
-            f"{found[0].name} labels {len(examples):,} images and the folders in {folder} label "
-            f"{len(by_folder):,}. Give that file as data.source, or move it away."
-        )
-    say(f"Labels come from {' and '.join(path.name for path in found)}, not from folder names.")
-    return examples
+    has_own_splits = len(set(examples.splits)) > 1 and len(found) > 1
+    if has_own_splits or len(examples) >= (count := folders.count_labelled(folder)):
+        return examples
+    if by_folder:
+        return folders.read(folder, config)
+    raise UserError(
+        f"{found[0].name} labels {len(examples):,} images and the folders in {folder} label "
+        f"{count:,}. Give that file as data.source, or set data.label_column=folder to ignore it."
+    )

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from research.base.errors import UserError, listing, suggestion
-from research.base.progress import say
+from research.base.errors import UserError, suggestion
 from research.data.config import DataConfig
-from research.data.listing import TEST, TRAIN, VALIDATION
+from research.data.listing import FOLDER, TEST, TRAIN, VALIDATION
 from research.data.sources.files import is_image
 from research.data.sources.sheets import NotLabelsError, Sheet, header_key, read_sheet
 
@@ -32,11 +31,18 @@ class Entry(NamedTuple):
     group: str
 
 
-def read_entries(path: Path, config: DataConfig, needs_labels: bool) -> list[Entry]:
+class Table(NamedTuple):
+    entries: list[Entry]
+    headers: dict[str, str]  # Of the column that has each role, for the roles that have one.
+    unused: dict[str, list[str]]  # The other columns, by header.
+
+
+def read_table(path: Path, config: DataConfig, is_training: bool) -> Table:
+    """Only a training table must have every column that the config names."""
     chosen = {role: getattr(config, f"{role}_column") for role in _HEADERS}
     known = {*" ".join(_HEADERS.values()).split(), *map(header_key, filter(None, chosen.values()))}
     sheet = read_sheet(path, known)
-    places = {role: _named(sheet, role, name, needs_labels) for role, name in chosen.items()}
+    places = {role: _named(sheet, role, name, is_training) for role, name in chosen.items()}
 
     filled = [c for c, name in enumerate(sheet.header) if name or any(sheet.columns[c])]
     if chosen["file"] is None:
@@ -45,24 +51,20 @@ def read_entries(path: Path, config: DataConfig, needs_labels: bool) -> list[Ent
         places["file"] = ([c for c in named if c in with_images] or with_images or named)[:1]
     if not places["file"]:
         raise NotLabelsError(f"{path} has no column of image files. Name it with data.file_column.")
-    if len(filled) == 2 and not any(sheet.header):
+    if len(filled) == 2 and not any(sheet.header) and chosen["label"] != FOLDER:
         places["label"] = [c for c in filled if c not in places["file"]]
-    if needs_labels and not places["label"]:
-        raise NotLabelsError(
-            f"Which column of {path} has the labels? Name it with data.label_column. "
-            f"The columns are {listing([sheet.header[c] or '(unnamed)' for c in filled], 12)}."
-        )
 
     used = {role: _only(sheet, role, found) for role, found in places.items() if found}
-    if any(sheet.header):
-        say(f"{path.name}: " + ", ".join(f"{r}s from {sheet.header[c]!r}" for r, c in used.items()))
+    names = [name or f"column {place + 1}" for place, name in enumerate(sheet.header)]
+    unused = {names[c]: sheet.columns[c] for c in filled if c not in used.values()}
     blank = [""] * len(sheet.lines)
     files, labels, splits, groups = (
         sheet.columns[used[r]] if r in used else blank for r in _HEADERS
     )
     if "split" in used and (meaning := _FLAGS.get(header_key(sheet.header[used["split"]]))):
         splits = [meaning[_TRUTHS[s.lower()]] if s.lower() in _TRUTHS else s for s in splits]
-    return list(map(Entry, sheet.lines, files, labels, splits, groups))
+    headers = {role: sheet.header[place] for role, place in used.items()}
+    return Table(list(map(Entry, sheet.lines, files, labels, splits, groups)), headers, unused)
 
 
 def _named(sheet: Sheet, role: str, chosen: str | None, required: bool) -> list[int]:
@@ -71,7 +73,8 @@ def _named(sheet: Sheet, role: str, chosen: str | None, required: bool) -> list[
     wanted = _HEADERS[role].split() if chosen is None else [header_key(chosen)]
     keys = list(map(header_key, sheet.header))
     places = [place for name in wanted for place, key in enumerate(keys) if key == name]
-    if chosen is not None and required and not places:  # A test table may well lack its labels.
+    is_folder = (role, chosen) == ("label", FOLDER)
+    if chosen is not None and required and not (places or is_folder):
         raise UserError(
             f"{sheet.path} has no column {chosen!r}. {suggestion(chosen, sheet.header)}"
         )

@@ -6,8 +6,8 @@ from research.base.errors import UserError, listing
 from research.base.progress import say
 from research.data import labels
 from research.data.config import DataConfig
-from research.data.listing import SPLITS, TRAIN, Listing, split_named, splits_in_paths
-from research.data.sources import files
+from research.data.listing import FOLDER, SPLITS, TRAIN, Listing, split_named, splits_in_paths
+from research.data.sources import files, label_files
 
 
 def has_classes(root: Path) -> bool:
@@ -22,21 +22,20 @@ def has_classes(root: Path) -> bool:
 def read(root: Path, config: DataConfig) -> Listing:
     if config.group_column not in (None, "off", "subfolder"):
         raise UserError("For class folders, data.group_column can only be `subfolder`.")
+    if config.label_column not in (None, FOLDER):
+        raise UserError(f"{root} has no table, so data.label_column does not apply. Unset it.")
     paths: list[str] = []
     classes: list[str] = []
     splits: list[str] = []
     groups: list[str] = []
-    others: list[str] = []
-    split_folders = _split_folders(root)
+    split_folders, everything = _split_folders(root), list(files.walk(root))
     for split, folder in split_folders.items():
         prefix = "".join(f"{part}/" for part in folder.relative_to(root).parts)
         _check_not_nested(folder)
-        found = [path.partition("/") for path in files.walk(folder)]
+        inside = (path for path in everything if path.startswith(prefix) and files.is_image(path))
+        found = [path.removeprefix(prefix).partition("/") for path in inside]
         order = {name: i for i, name in enumerate(labels.in_order({top for top, _, _ in found}))}
         for top, slash, rest in sorted(found, key=lambda parts: order[parts[0]]):
-            if not files.is_image(rest or top):
-                others += [f"{prefix}{top}/{rest}"] if rest else []
-                continue
             paths.append(f"{prefix}{top}{slash}{rest}")
             classes.append(labels.clean(top) if rest else "")
             splits.append(split)
@@ -50,12 +49,42 @@ def read(root: Path, config: DataConfig) -> Listing:
         )
     if config.group_column == "subfolder" and not any(groups):
         raise UserError("data.group_column is `subfolder`, but no class folder has subfolders.")
-    if len(split_folders) == 1:
-        splits = splits_in_paths(paths) or splits
+    _account_for_other_files(root, everything, paths, config)
+    if len(split_folders) == 1 and config.split_column != "off":
+        splits = splits_in_paths(paths, first_depth=1) or splits
+    targets = labels.interpret(classes, config) if config.target == "number" else classes
+    return Listing.of(
+        files.ImageFiles(str(root), paths),
+        *(paths, targets, splits, groups),
+        label_column=FOLDER,
+        group_column="subfolder" if any(groups) else "",
+    ).in_splits()
+
+
+def count_labelled(root: Path) -> int:
+    """How many images lie in class folders."""
+    folders = _split_folders(root).values()
+    return sum("/" in path and files.is_image(path) for f in folders for path in files.walk(f))
+
+
+def _account_for_other_files(
+    root: Path, everything: list[str], used: list[str], config: DataConfig
+) -> None:
+    """Each file that is not used is named, and one that holds labels or splits is refused."""
+    taken = set(used)
+    unused = [path for path in everything if path not in taken]
+    others = [path for path in unused if not files.is_image(path)]
+    asks = config.label_column != FOLDER and config.split_rules > 1
+    if asks and (found := next(label_files.find(root, others, used), None)):
+        raise UserError(
+            f"{root / found} seems to hold labels or splits, in a form that cannot be read. Save "
+            "it as a CSV file of image names and labels in the source's top folder, or set "
+            "data.label_column=folder to ignore it and take the folder names for labels."
+        )
+    if strays := [path for path in unused if files.is_image(path)]:
+        say(f"Passed over images that are in no split folder: {listing(strays, 3)}.")
     if others:
         say(f"Passed over files that are not named as images: {listing(others, 3)}.")
-    targets = labels.interpret(classes, config) if config.target == "number" else classes
-    return Listing.of(files.ImageFiles(str(root), paths), paths, targets, splits, groups)
 
 
 def _image_folders(folder: Path) -> list[str]:
@@ -89,8 +118,6 @@ def _split_folders(root: Path) -> dict[str, Path]:
         )
     if TRAIN not in splits.values():
         raise UserError(f"{root} has {listing(list(splits))} but no train folder with images.")
-    if others:
-        say(f"Passed over folders that are not splits: {listing(others)}.")
     folders = {}
     for split in SPLITS:
         matching = [name for name in splits if splits[name] == split]

@@ -8,6 +8,7 @@ import numpy as np
 
 from research.base.errors import UserError, listing
 from research.base.progress import say
+from research.data import groups as group_columns
 from research.data import labels
 from research.data.config import DataConfig
 from research.data.listing import SPLITS, TRAIN, Listing, split_named, words
@@ -22,7 +23,7 @@ _ROLES = {
 def read(path: Path, config: DataConfig) -> Listing:
     arrays = _load(path)
     class_names = list(map(labels.clean, labels.as_texts(arrays.pop("class_names", np.zeros(0)))))
-    parts = _by_split(arrays, path, config)
+    parts, unused = _by_split(arrays, path, config)
     inputs, targets, groups = {}, [], []
     for split, part in parts.items():
         count = len(part["inputs"])
@@ -49,7 +50,30 @@ def read(path: Path, config: DataConfig) -> Listing:
             raise UserError(f"class_names in {path} has no name for the label {min(unnamed)}.")
         if parts[TRAIN]["labels"].dtype.kind not in "SU":
             column = np.array([names.get(label, label) for label in column], object)
-    return Listing.of_arrays(inputs, column, groups, class_names)
+    header = (config.group_column or "groups") if any(groups) else ""
+    if not header and config.group_column is None and config.split_rules > 1:
+        columns = _other_columns(unused, {split: len(array) for split, array in inputs.items()})
+        header = group_columns.infer_group_column(columns, targets, path.name) or ""
+        groups = columns.get(header, groups)
+    if others := [key for key in unused if _without_split(key) != header]:
+        say(f"Passed over these arrays in {path.name}: {listing(others)}.")
+    return Listing.of_arrays(inputs, column, groups, class_names, group_column=header)
+
+
+def _without_split(key: str) -> str:
+    return "_".join(word for word in words(key) if not split_named(word))
+
+
+def _other_columns(arrays: dict[str, np.ndarray], counts: dict[str, int]) -> dict[str, list[str]]:
+    """The arrays that have a value for each example of a split, joined across the splits."""
+    columns: dict[str, dict[str, list[str]]] = {}
+    for key, array in arrays.items():
+        if array.size == len(array) == counts.get(split := split_named(key) or TRAIN):
+            columns.setdefault(_without_split(key), {})[split] = labels.as_texts(array.ravel())
+    return {
+        name: [text for split, count in counts.items() for text in parts.get(split, [""] * count)]
+        for name, parts in columns.items()
+    }
 
 
 def _load(path: Path) -> dict[str, np.ndarray]:
@@ -66,22 +90,23 @@ def _load(path: Path) -> dict[str, np.ndarray]:
 
 def _by_split(
     arrays: dict[str, np.ndarray], path: Path, config: DataConfig
-) -> dict[str, dict[str, np.ndarray]]:
+) -> tuple[dict[str, dict[str, np.ndarray]], dict[str, np.ndarray]]:
+    """The arrays by split and role, and those that have no role."""
     roles = _ROLES
     if config.group_column is not None:
         roles = {word: role for word, role in _ROLES.items() if role != "groups"}
-        roles[" ".join(words(config.group_column))] = "groups"
+        roles[_without_split(config.group_column)] = "groups"
     parts: dict[str, dict[str, np.ndarray]] = {split: {} for split in SPLITS}
-    unused = []
+    unused = {}
     for key, array in arrays.items():
         part = parts[split_named(key) or TRAIN]
-        role = roles.get(" ".join(word for word in words(key) if not split_named(word)))
+        role = roles.get(_without_split(key))
         if role in part:
             raise UserError(
                 f"{path} has two arrays of {role} for one split; {key!r} is the second."
             )
         if role is None:
-            unused.append(key)
+            unused[key] = array
         else:
             part[role] = array
     present = {split: part for split, part in parts.items() if part}
@@ -92,9 +117,7 @@ def _by_split(
         )
     if config.group_column not in (None, "off") and "groups" not in parts[TRAIN]:
         raise UserError(f"{path} has no array {config.group_column!r} for data.group_column.")
-    if unused:
-        say(f"Passed over these arrays in {path.name}: {listing(unused)}.")
-    return present
+    return present, unused
 
 
 def _as_examples(array: np.ndarray, what: str) -> np.ndarray:
@@ -107,11 +130,18 @@ def _as_examples(array: np.ndarray, what: str) -> np.ndarray:
         array = array.astype(np.uint8, copy=False)
     if array.ndim == 3:
         return array[..., None]
-    if array.ndim == 4 and array.shape[3] in ((1, 2, 3, 4) if array.dtype == np.uint8 else (1, 3)):
+    if array.ndim > 4:
+        raise UserError(f"{what} have shape {array.shape}: neither images nor vectors.")
+    first, middle, last = array.shape[1:]
+    # Past four channels, the two sides of a square image are what tells the layouts apart.
+    if last <= 4 or 4 < first == middle != last:
         return array
-    if array.ndim == 4 and array.shape[1] in (1, 3):
+    if first <= 4 or first != middle == last:
         return np.moveaxis(array, 1, 3)
-    raise UserError(f"{what} have shape {array.shape}: neither grey or colour images nor vectors.")
+    raise UserError(
+        f"{what} have shape {array.shape}, so it is unclear which axis has the channels. "
+        "Save square images as (count, height, width, channels)."
+    )
 
 
 def _as_labels(array: np.ndarray, what: str) -> np.ndarray:

@@ -1,15 +1,17 @@
-"""Reading a CSV file as spreadsheets and people save it."""
+"""Reading a CSV file as spreadsheets and people save it, or a text file that lists images."""
 
 import csv
 import io
+import re
 from collections.abc import Sequence, Set
 from pathlib import Path
 from typing import NamedTuple
 
 from research.base.errors import UserError
 from research.data.listing import words
-from research.data.sources.files import is_image
+from research.data.sources.files import IMAGE_SUFFIXES, is_image
 
+LIST_SUFFIXES = (".txt", ".lst", ".list")
 _SEPARATORS = ",;\t|"
 _TOP = 30  # The header is among this many first rows.
 
@@ -38,6 +40,8 @@ def read_sheet(path: Path, known_keys: Set[str]) -> Sheet:
         text = path.read_text("utf-8-sig")
     except UnicodeDecodeError:
         raise UserError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from None
+    if path.name.lower().endswith(LIST_SUFFIXES):
+        return _as_list(text, path)
     separator = max(_SEPARATORS, key=lambda separator: _regularity(text[:20_000], separator))
     header, rows = _part_at_header(_rows(text, separator, path), known_keys, path)
     for line, cells in rows:
@@ -50,6 +54,19 @@ def read_sheet(path: Path, known_keys: Set[str]) -> Sheet:
         [cells[c] if c < len(cells) else "" for _, cells in rows] for c in range(len(header))
     ]
     return Sheet(path, header, [line for line, _ in rows], columns)
+
+
+def _as_list(text: str, path: Path) -> Sheet:
+    """Each line is an image's path, which may have spaces, and then perhaps its label."""
+    suffixes = "|".join(map(re.escape, IMAGE_SUFFIXES))
+    pattern = re.compile(rf"(.*?(?:{suffixes})|\S+)(?:[\s,;]+(.*))?", re.IGNORECASE)
+    lines = {number: line.strip() for number, line in enumerate(text.splitlines(), 1)}
+    found = {n: pattern.fullmatch(line) for n, line in lines.items() if not line.startswith("# ")}
+    rows = {number: match.groups("") for number, match in found.items() if match}
+    files, labels = ([cells[column] for cells in rows.values()] for column in (0, 1))
+    if any(labels):
+        return Sheet(path, ["file", "label"], list(rows), [files, labels])
+    return Sheet(path, ["file"], list(rows), [files])
 
 
 def _regularity(text: str, separator: str) -> tuple[int, int]:

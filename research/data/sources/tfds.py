@@ -48,6 +48,9 @@ def read(name: str, config: DataConfig) -> Listing:
     if group is not None:
         check_choice("data.group_column", group, list(info.features.keys()))
 
+    if unused := [repr(name) for name in info.features.keys() - {image, label, group}]:
+        say(f"{name}: these features are not used: {listing(sorted(unused), 12)}.")
+
     shards = _shards(info, config)
     records = Records(
         [shard for split in shards.values() for shard in split], info.file_format.value
@@ -71,7 +74,9 @@ def read(name: str, config: DataConfig) -> Listing:
         column = labels.interpret(labels.as_texts(values), config)
     names, splits = numbered({split: sum(s.take for s in part) for split, part in shards.items()})
     return Listing.of(
-        images, names, column, splits, labels.as_texts(columns["groups"]), class_names
+        *(images, names, column, splits, labels.as_texts(columns["groups"]), class_names),
+        label_column=label,
+        group_column=group or "",
     )
 
 

@@ -9,8 +9,8 @@ import importlib
 from typing import Any
 
 from research.base.errors import UserError
+from research.runs.code_hash import hash_code
 from research.runs.folder import RunFolder
-from research.runs.record import hash_code
 
 LESSONS = (
     "initializers",
@@ -48,15 +48,15 @@ def exhibits(lesson: str, shared: Any) -> dict[str, Any]:
 
 
 def is_measured(lesson: str | None, folder: RunFolder) -> bool:
-    return lesson is None or folder.read_measurements().get("code") == _code()
+    return lesson is None or folder.read_measurements().get("code") == _code(lesson)
 
 
 def measure(lesson: Any, config: Any, shared: Any, folder: RunFolder) -> None:
     module = load(lesson)
     measurable = folder.finished or getattr(module, "MEASURES_DIVERGED", False)
     values = module.measure(config, shared, folder) if measurable else {}
-    folder.write_measurements({"code": _code(), **values})
+    folder.write_measurements({"code": _code(lesson), **values})
 
 
-def _code() -> dict[str, str]:
-    return hash_code(("experiments/lessons", "inference/corruptions", "inference/robustness"))
+def _code(lesson: str) -> dict[str, str]:
+    return hash_code([f"experiments.lessons.{lesson}"])

@@ -33,23 +33,28 @@ class Attention(nn.Module):
         bias: Float[Array, "*last_batch_axis heads tokens tokens"] | None = None,
         queries: int | None = None,
     ) -> Float[Array, "*batch queries width"]:
-        """With `queries`, only so many leading tokens get an output, by plain attention."""
+        """With `queries`, only so many leading tokens get an output."""
         tokens, width = x.shape[-2:]
         watched = self.is_mutable_collection("attention")
         out = Dense(width, self.out_bias, self.out_init, name="out")
-        if queries and not watched and not self.is_initializing():
+        # The two fast paths do not call `weigh`, so they step aside for any change to it.
+        is_plain = type(self) is Attention and Attention.weigh is _PLAIN_WEIGH and not watched
+        is_plain = is_plain and bias is None and self.position is None
+        if queries and is_plain and not self.is_initializing():
             return out(self._for_leading(x, queries))
         qkv = Dense(3 * (self.inner or width), self.qkv_bias, self.qkv_init, name="qkv")(x)
         if self.position == "relative":
             leading = tokens - self.grid[0] * self.grid[1]
             bias = positions.relative_bias(self, self.grid, self.heads, leading)
-        fusable = type(self) is Attention and self.position != "rotary" and not (watched or queries)
-        if fusable and bias is None and fused.suits(qkv, self.heads):
+        if is_plain and not queries and fused.suits(qkv, self.heads):
             return out(fused.by_cudnn(qkv, self.heads))
         q, k, v = attend.split(qkv, self.heads)
         if self.position == "rotary":
             q, k = positions.rotated(q, self.grid), positions.rotated(k, self.grid)
-        weights = self.weigh(q[..., :queries, :], k, bias)
+        if is_plain:
+            weights = self.weigh(q[..., :queries, :], k, None)
+        else:  # One query's weights may depend on the other queries.
+            weights = self.weigh(q, k, bias)[..., :queries, :]
         return out(attend.mix(keep(self, weights), v))
 
     @nn.nowrap
@@ -72,6 +77,9 @@ class Attention(nn.Module):
         found = jnp.einsum("...qhk,...kw->...qhw", weights.astype(x.dtype), x)
         mixed = jnp.einsum("...qhw,whd->...qhd", found, to_v) + v_bias
         return rearrange(mixed, "... h d -> ... (h d)")
+
+
+_PLAIN_WEIGH = Attention.weigh
 
 
 def keep(layer: nn.Module, weights: Weights) -> Weights:

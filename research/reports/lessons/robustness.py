@@ -8,7 +8,7 @@ from research.inference.corruptions import CORRUPTIONS, SEVERITIES
 from research.reports import paper
 from research.reports.comparison import Comparison
 from research.reports.paper import COLOURS, COLUMN, PAGE, Panel
-from research.reports.scores import SCORES
+from research.runs.scores import SCORES
 
 
 def panels(comparison: Comparison, exhibits: Mapping[str, np.ndarray]) -> Iterator[Panel]:

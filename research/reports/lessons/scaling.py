@@ -7,11 +7,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter
 
+from research.base.intervals import CONFIDENCE
 from research.reports import paper, power_law
 from research.reports.comparison import Comparison
 from research.reports.paper import COLOURS, MARKERS, PAGE, Panel
 from research.reports.power_law import Column, Fit, Law
-from research.reports.statistics import CONFIDENCE
 
 _TITLES = {"size": "Parameters", "examples": "Training examples", "compute": "Training FLOPs"}
 _TERMS = ("E, the floor", "A", "α", "B", "β")

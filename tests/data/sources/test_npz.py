@@ -78,7 +78,7 @@ def test_minus_one_hides_a_test_label_unless_training_has_that_class():
         ({"x": X[:0], "y": Y[:0]}, "empty"),
         ({"x": X, "y": np.ones((10, 3))}, "only one"),
         ({"x": X, "y": Y.astype(object)}, "Save numbers or text"),
-        ({"x": np.ones((10, 8, 8, 8)), "y": Y}, "neither grey or colour"),
+        ({"x": np.ones((10, 8, 8, 8)), "y": Y}, "unclear which axis has the channels"),
         ({"x_train": X, "y_train": Y, "x_test": X[:, :4], "y_test": Y}, "differ in shape"),
         ({"x_train": X / 255, "y_train": Y, "x_test": X, "y_test": Y}, "one scale"),
         ({"x": X, "y": Y, "class_names": ["a"]}, "no name for the label 1"),
