@@ -100,8 +100,8 @@ def test_a_run_ends_bit_identical_after_ctrl_c_sigterm_and_kill(job):
 def test_a_checkpoint_that_is_cut_short_is_passed_over(job):
     shutil.copytree(job.home / "whole", "run")
     Path("run/result.json").unlink()
-    largest = max(Path("run/checkpoints/400").rglob("d/*"), key=os.path.getsize)
-    os.truncate(largest, os.path.getsize(largest) // 2)
+    for path in Path("run/checkpoints/400").rglob("d/*"):  # Orbax never reads some of them.
+        os.truncate(path, os.path.getsize(path) // 2)
     messages = job.finish("run")
     assert "step 400 is cut short" in messages
     assert "Resuming from step 300" in messages
