@@ -2,14 +2,14 @@
 
 Each image gets a 512-bit SimHash (Charikar, 2002) of its 16 x 16 thumbnail. The share of bits in
 which two hashes differ estimates the angle between the thumbnails, after each has lost its mean.
-All arithmetic is on integers that float32 holds exactly, so every machine finds the same copies.
+All arithmetic is on numbers that float32 holds exactly, so every machine finds the same copies.
 """
 
 import functools
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Int, Shaped, UInt8, UInt64
+from jaxtyping import Bool, Float, Int, Shaped, UInt64
 from PIL import Image
 
 SIDE, WORDS = 16, 8
@@ -32,36 +32,33 @@ class Pairs(NamedTuple):
     bits: np.ndarray  # In which their hashes differ.
 
 
-def _hash_thumbnails(thumbnails: UInt8[np.ndarray, "images side side channels"]) -> Hashes:
-    count, values = len(thumbnails), thumbnails.astype(np.float32)
-    luma, chroma = _projections()
-    if values.shape[3] != 3:
-        return _packed((4 * np.rint(values.mean(axis=3))).reshape(count, -1) @ luma)
-    red, green, blue = np.moveaxis(values, 3, 0)
-    step = SIDE // _CHROMA_SIDE
-    cells = np.stack([red - green, blue - green], 1).reshape(count, -1, step, _CHROMA_SIDE, step)
-    colours = np.rint(cells.sum(axis=4).sum(axis=2) / 2).reshape(count, -1)
-    return _packed((red + 2 * green + blue).reshape(count, -1) @ luma + colours @ chroma)
-
-
 def hash_images(images: Shaped[np.ndarray, "images height width channels"]) -> Hashes:
     """For images of one size, which two matmuls shrink all at once."""
     hashes = np.zeros((len(images), WORDS), np.uint64)
     if images.ndim != 4 or min(images.shape[1:3]) < SMALLEST_SIDE:
         return hashes
-    rows, columns = map(_shrinking_weights, images.shape[1:3])
-    step = max(1, 2**20 // images[0].size)
+    height, width, channels = images.shape[1:]
+    rows, columns = _shrinking_weights(height), _shrinking_weights(width)
+    step = max(1, 2**18 // images[0].size)  # A batch then stays in the CPU's cache.
     for start in range(0, len(images), step):
-        batch = np.moveaxis(images[start : start + step], 3, 1)
+        batch = np.moveaxis(images[start : start + step], 3, 0)
         if batch.dtype != np.uint8:
-            batch = batch - batch.min(axis=(1, 2, 3), keepdims=True).astype(float)
-            batch = np.rint(255 * batch / batch.max(axis=(1, 2, 3), keepdims=True).clip(1e-300))
-        for weights in (columns, rows):
-            flat = np.ascontiguousarray(batch, np.float32).reshape(-1, len(weights))
-            shrunk = np.rint(flat @ weights / weights.sum(axis=0))
-            batch = shrunk.reshape(*batch.shape[:3], SIDE).swapaxes(2, 3)
-        hashes[start : start + step] = _hash_thumbnails(np.moveaxis(batch, 1, 3))
+            batch = batch - batch.min(axis=(0, 2, 3), keepdims=True).astype(float)
+            batch = np.rint(255 * batch / batch.max(axis=(0, 2, 3), keepdims=True).clip(1e-300))
+        lines = batch.reshape(-1, width).astype(np.float32)
+        narrow = np.rint(lines @ columns).reshape(-1, height, SIDE)
+        thumbnails = np.rint(rows.T @ narrow).reshape(channels, -1, SIDE**2)
+        hashes[start : start + step] = _hash_thumbnails(thumbnails)
     return hashes
+
+
+def _hash_thumbnails(planes: Float[np.ndarray, "channels images pixels"]) -> Hashes:
+    luma, chroma, cells = _projections()
+    if len(planes) != 3:
+        return _packed(4 * np.rint(planes.mean(axis=0)) @ luma)
+    red, green, blue = planes
+    colours = np.rint(np.hstack([(red - green) @ cells, (blue - green) @ cells]) / 2)
+    return _packed((red + 2 * green + blue) @ luma + colours @ chroma)
 
 
 def near_pairs(hashes: Hashes, most_bits: int) -> Pairs:
@@ -140,19 +137,25 @@ def _packed(projected: np.ndarray) -> Hashes:
 
 
 @functools.cache
-def _projections() -> tuple[np.ndarray, np.ndarray]:
-    """Random directions of +1 and -1. Each sums to 0 over each plane, and so ignores its mean."""
+def _projections() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Random directions for luma and for chroma, and the matrix that sums pixels into chroma cells.
+
+    The directions are of +1 and -1. Each sums to 0 over each plane, and so ignores its mean.
+    """
     random = np.random.RandomState(0)  # Its stream is frozen, so hashes outlast NumPy releases.
 
     def plane(size: int) -> np.ndarray:
         ranks = random.random_sample((size, 64 * WORDS)).argsort(axis=0)
         return np.where(ranks % 2, 1, -1).astype(np.float32)
 
-    return plane(SIDE**2), np.vstack([plane(_CHROMA_SIDE**2) for _ in range(2)])
+    luma, chroma = plane(SIDE**2), np.vstack([plane(_CHROMA_SIDE**2) for _ in range(2)])
+    cells = np.eye(_CHROMA_SIDE, dtype=np.float32).repeat(SIDE // _CHROMA_SIDE, axis=0)
+    return luma, chroma, np.kron(cells, cells)
 
 
 @functools.lru_cache(128)
 def _shrinking_weights(size: int) -> np.ndarray:
-    """Pillow's bilinear filter from `size` to `SIDE`, as a matrix of whole numbers."""
+    """Pillow's bilinear filter from `size` to `SIDE`, as a matrix of multiples of 2**-14."""
     identity = Image.fromarray(np.eye(size, dtype=np.float32))
-    return np.rint(2**14 * np.asarray(identity.resize((SIDE, size), Image.Resampling.BILINEAR)))
+    weights = np.asarray(identity.resize((SIDE, size), Image.Resampling.BILINEAR))
+    return np.rint(2**14 * weights) / 2**14

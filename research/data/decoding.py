@@ -274,7 +274,7 @@ def _decode_batch(files: Sequence[str | bytes], settings: _Pass) -> Arrays:
             unhashed[small.shape][row] = small
     with one_blas_thread:
         for by_row in unhashed.values():
-            survey["hashes"][list(by_row)] = copies.hash_images(np.stack(list(by_row.values())))
+            survey["hashes"][list(by_row)] = copies.hash_images(np.array(list(by_row.values())))
     return survey
 
 

@@ -35,6 +35,7 @@ def test_a_table_in_each_split_folder_wins_over_shard_folders():
         "test/part0/1.png",
     )
     assert label_names(data, "test") == ["ant", "bee"] * 4
+    assert load("data", split_rules=1).class_names == ("part0", "part1")  # As stored runs read it.
 
 
 @pytest.mark.parametrize(

@@ -49,7 +49,7 @@ def _recognise(config: DataConfig) -> Reader:
     path = SAMPLE if config.source == "sample" else Path(config.source)
     if not path.exists():
         raise UserError(f"data.source {path} does not exist. Give a path, `sample` or `tfds:NAME`.")
-    return _recognise_folder(path) if path.is_dir() else _recognise_file(path)
+    return _recognise_folder(path, config) if path.is_dir() else _recognise_file(path)
 
 
 def _recognise_file(path: Path) -> Reader:
@@ -63,20 +63,25 @@ def _recognise_file(path: Path) -> Reader:
     raise UserError(f"{path} is not a .csv or .npz file. Give its folder, or unpack it first.")
 
 
-def _recognise_folder(folder: Path) -> Reader:
+def _recognise_folder(folder: Path, config: DataConfig) -> Reader:
     subfolders, names = files.children(folder)
     if idx.recognises(names):
         return Reader(partial(idx.read, folder, names), ("target",))
     if cifar.recognises(names):
         return Reader(partial(cifar.read_folder, folder, names), ("label_column",))
-    if found := tables.candidates(folder):
+    found = tables.candidates(folder)
+    if config.split_rules == 1:  # Those runs read no text lists, and no tables in subfolders.
+        found = [p for p in found if p.parent == folder and p.suffix.lower() in tables.SUFFIXES]
+    if found:
         return Reader(partial(_table_or_folders, folder, found), _TABLE_KEYS)
     archives = [name for name in names if name.lower().endswith(".npz")]
     if len(archives) == 1 and not subfolders:
         return _recognise_file(folder / archives[0])
     one_subfolder = len(subfolders) == 1 and not any(map(files.is_image, names))
     if one_subfolder and not files.holds_images(folder / subfolders[0]):
-        return _recognise_folder(folder / subfolders[0])  # The wrapper that unzipping leaves.
+        return _recognise_folder(
+            folder / subfolders[0], config
+        )  # The wrapper that unzipping leaves.
     return Reader(partial(folders.read, folder), ("label_column", "group_column", "target"))
 
 

@@ -35,9 +35,10 @@ def read(root: Path, config: DataConfig) -> Listing:
         inside = (path for path in everything if path.startswith(prefix) and files.is_image(path))
         found = [path.removeprefix(prefix).partition("/") for path in inside]
         order = {name: i for i, name in enumerate(labels.in_order({top for top, _, _ in found}))}
+        cleaned = {name: labels.clean(name) for name in order}
         for top, slash, rest in sorted(found, key=lambda parts: order[parts[0]]):
             paths.append(f"{prefix}{top}{slash}{rest}")
-            classes.append(labels.clean(top) if rest else "")
+            classes.append(cleaned[top] if rest else "")
             splits.append(split)
             by_subfolder = config.group_column == "subfolder" and "/" in rest
             groups.append(rest.partition("/")[0] if by_subfolder else "")
