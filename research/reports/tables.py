@@ -25,12 +25,7 @@ class Table(NamedTuple):
 
 
 def tabulate(comparison: Comparison) -> Table:
-    score, ranked, keys, ranks = (
-        comparison.score,
-        comparison.ranked,
-        _keys(comparison),
-        comparison.ranks,
-    )
+    ranked, ranks, keys = comparison.ranked, comparison.ranks, _keys(comparison)
     short = [key.rpartition(".")[2] for key in keys]
     columns = {
         "Rank": [str(ranks.get(variant, "")) for variant in ranked],
@@ -44,17 +39,25 @@ def tabulate(comparison: Comparison) -> Table:
         for metric in _metrics_shown(comparison, split):
             if any(means := [_mean(variant, split, metric) for variant in ranked]):
                 columns[SCORES[metric].heading(_TITLES[split])] = means
-        if any(found := [comparison.difference(variant, split) for variant in ranked]):
-            columns[f"{_TITLES[split]} difference"] = [
-                "baseline"
-                if variant is comparison.baseline_of(variant)
-                else _difference(difference, variant, score)
-                for variant, difference in zip(ranked, found, strict=True)
-            ]
+            if metric == comparison.metric and (cells := _differences(comparison, split)):
+                columns[f"{_TITLES[split]} difference"] = cells
     rows = [list(row) for row in zip(*columns.values(), strict=True)]
     winners = [ranked.index(winner) for winner in comparison.winners]
     notes = _method(comparison, columns) + _sizes(comparison) + comparison.notes()
     return Table(list(columns), rows, range(1, 1 + len(keys)), winners, notes)
+
+
+def _differences(comparison: Comparison, split: str) -> list[str]:
+    """A cell for each variant, or none if no variant can be paired with its baseline."""
+    differences = [comparison.difference(variant, split) for variant in comparison.ranked]
+    if not any(differences):
+        return []
+    return [
+        "baseline"
+        if variant is comparison.baseline_of(variant)
+        else _difference(difference, variant, comparison.score)
+        for variant, difference in zip(comparison.ranked, differences, strict=True)
+    ]
 
 
 def _metrics_shown(comparison: Comparison, split: str) -> list[str]:
