@@ -6,7 +6,7 @@ from research.experiments.configs import TrainExperiment
 
 def get_config() -> TrainExperiment:
     config = shipped("vit")
-    config.epochs = 14
+    config.epochs, config.min_steps = 14, 200
     config.data.image_size = 32
     config.model.patch_size = 8
     config.augment.flip = True

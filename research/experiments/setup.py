@@ -37,7 +37,8 @@ from research.training.step import Step
 
 # The keys that a compiled step takes as arguments, or never sees.
 _NOT_COMPILED = {
-    *("seed", "steps", "epochs", "best_by", "eval_every", "checkpoint_every", "model.initializer"),
+    *("seed", "steps", "epochs", "min_steps", "best_by", "eval_every", "checkpoint_every"),
+    "model.initializer",
     *(f"optimizer.{key}" for key in ("learning_rate", "warmup", "weight_decay", "l1", "l2")),
 }
 _MODEL = ("model", "loss_function")  # The loss decides how many outputs two classes get.

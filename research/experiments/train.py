@@ -73,7 +73,7 @@ class TrainJob:
         self.hardware = devices.describe(plan.splitting.mesh, config.with_features(plan.precision))
         size = 1 if self.first.streams else stack_size(config, self.first.outline, plan.splitting)
         self.stack: tuple[Hashable, int] = (
-            (self.first.program_key, config.steps, config.epochs),
+            (self.first.program_key, config.steps, config.epochs, config.min_steps),
             size,
         )
 

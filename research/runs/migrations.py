@@ -16,6 +16,7 @@ _ADDED_KEYS = {
     "data.split_rules": (2, 1),
     "data.test_from": ("train", "train"),
     "ghost_batch_norm": (False, True),
+    "min_steps": (200, None),  # The default of the shipped recipes that have one.
 }
 
 
@@ -25,7 +26,7 @@ def migrate(record: dict[str, Any], cost: Mapping[str, Any]) -> dict[str, Any]:
         return record
     earlier = {key: value for key, (_, value) in _ADDED_KEYS.items()}
     if "accumulation" not in config:
-        del earlier["ghost_batch_norm"]
+        del earlier["ghost_batch_norm"], earlier["min_steps"]
     elif config["accumulation"] == 1:
         earlier["ghost_batch_norm"] = False
     for key, value in earlier.items():
@@ -45,10 +46,8 @@ def identity(config: Mapping[str, Any], inherited: Mapping[str, Any]) -> dict[st
     for key, (default, _) in _ADDED_KEYS.items():
         section, name = _locate(config, key)
         value = section.get(name, default)
-        if (list(value) if isinstance(value, tuple) else value) in (
-            default,
-            inherited.get(key, default),
-        ):
+        value = list(value) if isinstance(value, tuple) else value
+        if value in (None, default, inherited.get(key)):
             section.pop(name, None)
     return config
 

@@ -63,10 +63,15 @@ class TrainConfig(Section):
     freeze: bool = option(False, "Train the head alone.")
     epochs: int | None = option(None, "Passes over the data. It clears `steps`.", least=1)
     steps: int | None = option(None, "Updates. It clears `epochs`.", least=1, below=_MOST_STEPS)
+    min_steps: int | None = option(
+        None,
+        "Train for this many steps if `epochs` come to fewer. Setting epochs or steps clears it.",
+        least=1,
+    )
     batch_size: int = option(128, "Examples in an update, over all devices.", least=1, most=2**20)
-    accumulation: int = option(1, "Take a batch in this many parts, to save memory.", least=1)
+    accumulation: int = option(1, "Micro-batches in a batch, to save memory.", least=1)
     ghost_batch_norm: bool = option(
-        False, "Allow accumulation with BatchNorm, which then normalises each part by itself."
+        False, "Allow accumulation with BatchNorm, which then normalises each micro-batch."
     )
     shard_parameters: bool = option(
         False, "Divide the weights and the optimizer's state among the devices, to save memory."
@@ -107,9 +112,10 @@ class TrainConfig(Section):
         other = {"steps": "epochs", "epochs": "steps"}.get(name)
         if other and not constructing and getattr(self, name) is not None:
             setattr(self, other, None)
+            self.min_steps = None  # A length that the user chose is taken literally.
 
     def total_steps(self, steps_per_epoch: int) -> int:
-        steps = self.steps or (self.epochs or 0) * steps_per_epoch
+        steps = self.steps or max((self.epochs or 0) * steps_per_epoch, self.min_steps or 0)
         if steps >= _MOST_STEPS:
             raise UserError(f"That is {steps:,} steps, and the limit is {_MOST_STEPS:,}.")
         return steps
@@ -127,6 +133,8 @@ class TrainConfig(Section):
         idle += ["optimizer.beta2"] * (name == "sgd")
         found = dict.fromkeys(idle, f"under optimizer.name={name}")
         found |= self.model.idle_keys
+        if self.steps:
+            found["min_steps"] = "beside steps"
         if self.pretrained:
             found["normalize"] = "beside pretrained, whose own statistics are used"
         if self.freeze:

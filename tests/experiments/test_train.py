@@ -8,7 +8,7 @@ import optax
 import pytest
 
 from research.data.dataset import load_dataset
-from research.experiments.catalog import shipped_configs
+from research.experiments.catalog import shipped, shipped_configs
 from research.experiments.setup import Setup
 from research.experiments.shared import Shared
 from tests.helpers import read_csv, run_module, trained, training_config, write_blobs
@@ -175,3 +175,11 @@ def test_a_mistake_is_refused_before_anything_compiles(command, caplog, config, 
     assert message in output.splitlines()[-1]
     assert "Compiling" not in caplog.text
     assert not Path("runs").exists()
+
+
+@pytest.mark.parametrize("name", ["mlp", "tnt", "swin", "vit_photos"])
+def test_small_recipes_take_enough_steps_on_a_small_set_unless_told_otherwise(name):
+    config = shipped(name)
+    assert (config.total_steps(1), config.total_steps(100)) == (200, 100 * config.epochs)
+    config.epochs = 3
+    assert config.total_steps(1) == 3

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from research.base.errors import UserError, check_choice
-from research.base.progress import say
 from research.data.config import DataConfig
 from research.data.listing import TEST, TRAIN, Listing
 
@@ -57,9 +56,12 @@ def _read(contents: Mapping[str, bytes], where: Path, config: DataConfig) -> Lis
         names = sorted(
             n for n in contents if re.fullmatch(pattern, n) and n.endswith(".bin") == binary
         )
-        if split == TRAIN and not hundred and len(names) != 5:
-            say(f"{where} has {len(names)} of CIFAR-10's 5 training batches.")
         batches = [_batch(contents[name], where / name, kinds, kind) for name in names]
+        if split == TRAIN and not hundred and 0 < len(names) < 5 and config.split_rules > 1:
+            raise UserError(
+                f"{where} has {len(names)} of CIFAR-10's 5 training batches. Download it again. "
+                "To train on a part of it, set data.train_limit."
+            )
         if batches:
             planes = np.concatenate([pixels for pixels, _ in batches]).reshape(-1, 3, 32, 32)
             inputs[split] = planes.transpose(0, 2, 3, 1)

@@ -26,12 +26,12 @@ def test_the_same_images_through_every_source_give_the_same_predictions(sample):
     for name, (x, y) in parts.items():
         write_idx(f"idx/{name}-images-idx3-ubyte.gz", x)
         write_idx(f"idx/{name}-labels-idx1-ubyte.gz", y)
-        planes, batch = (
-            np.tile(x.reshape(len(x), -1), 3),
-            "test_batch" if name == "test" else "data_batch_1",
-        )
-        Path(f"binary/{batch}.bin").write_bytes(np.column_stack([y, planes]).tobytes())
-        Path(f"python/{batch}").write_bytes(pickle.dumps({b"data": planes, b"labels": y.tolist()}))
+        batches = ["test_batch"] if name == "test" else [f"data_batch_{n}" for n in range(1, 6)]
+        for batch, rows in zip(batches, np.array_split(range(len(x)), len(batches)), strict=True):
+            planes = np.tile(x[rows].reshape(len(rows), -1), 3)
+            Path(f"binary/{batch}.bin").write_bytes(np.column_stack([y[rows], planes]).tobytes())
+            pickled = pickle.dumps({b"data": planes, b"labels": y[rows].tolist()})
+            Path(f"python/{batch}").write_bytes(pickled)
         for row, label in enumerate(y):
             path = write_image(f"folders/{name}/{label}/{row:03}.png", x[row])
             lines.append(f"{path},{label},{name}")

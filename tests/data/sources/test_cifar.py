@@ -62,8 +62,12 @@ def test_cifar_10_python_batches(protocol):
 
 def test_cifar_10_binary_batches_still_in_their_archive():
     batch = np.column_stack([FINE, PLANES]).astype(np.uint8).tobytes()
-    write({"data_batch_1.bin": batch, "test_batch.bin": batch, "batches.meta.txt": b"z\ny\nx\n\n"})
+    files = {f"data_batch_{n}.bin": batch for n in range(1, 6)}
+    write({**files, "test_batch.bin": batch, "batches.meta.txt": b"z\ny\nx\n\n"})
     assert_read(load(shutil.make_archive("cifar-10-binary", "gztar", "download")), "xzyx")
+    Path("download/batches/data_batch_3.bin").unlink()
+    with pytest.raises(UserError, match="has 4 of CIFAR-10's 5 training batches"):
+        load("download")
 
 
 @pytest.mark.parametrize("binary", [True, False])
