@@ -35,9 +35,10 @@ _PEER_BATCHES = (1, 4, 16)
 
 
 def our_rate(name: str, precision: str) -> float:
-    from research import pretrained
+    from research import configure_process, pretrained
     from research.inference.extractor import Extractor
 
+    configure_process()
     extractor = Extractor(pretrained.load(name), precision)
     images = np.random.default_rng(0).integers(0, 256, (_IMAGES, 224, 224, 3), np.uint8)
     return _IMAGES / median_seconds(lambda: extractor([images]), budget=4)

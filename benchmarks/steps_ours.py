@@ -6,6 +6,7 @@ import jax
 import numpy as np
 
 from benchmarks.harness import Work
+from research import configure_process
 from research.data.dataset import load_dataset
 from research.experiments.configs import TrainExperiment
 from research.experiments.setup import Setup
@@ -16,6 +17,7 @@ from research.models.config import ModelConfig
 
 def set_up(source: str, model: ModelConfig, batch: int) -> Setup:
     """As `research.main` does, with AdamW."""
+    configure_process()
     config = TrainExperiment(model=model, batch_size=batch, steps=10**6)
     config.data.source, config.optimizer.weight_decay, config.optimizer.warmup = source, 0.01, 0
     data = load_dataset(config.data)

@@ -2,7 +2,7 @@
 
 from research.base import flags as cli
 from research.base.errors import UserError
-from research.base.progress import printable
+from research.base.log import printable
 from research.experiments.configs import Audit
 from research.runs.claim import Destination
 from research.runs.trust import trusting

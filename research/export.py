@@ -3,7 +3,7 @@
 from research.base import flags as cli
 from research.base import remote
 from research.base.errors import UserError
-from research.base.progress import printable
+from research.base.log import printable
 
 
 def main(argv: list[str]) -> None:

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 from absl import flags
 
 from research.base import flags as cli
-from research.base import hosts
+from research.base import hosts, log
 from research.base.config import UnknownKeyError, override
 from research.base.errors import UserError
-from research.base.progress import printable, quietly, say
+from research.base.log import printable
 from research.experiments import catalog
 from research.experiments.configs import AnyExperiment, Search, TrainExperiment
 from research.experiments.study import SEED_KEYS, Study, members_of, partial_overrides
@@ -97,7 +97,7 @@ def _run_study(
     if values.fresh and values.shard:
         raise UserError("With --fresh each shard would begin its own folder. Give a new --workdir.")
     study = config if isinstance(config, Study) else Study(config)
-    with quietly():
+    with log.quiet():
         members = members_of(study, overrides, axes)
         remarks = partial_overrides(members, overrides)
         for key, value in sorted(overrides.items(), key=lambda item: item[0] != "model.name"):
@@ -107,7 +107,7 @@ def _run_study(
         swept = sorted(key.rpartition(".")[2] for key in axes if key not in SEED_KEYS) or ["seed"]
         destination = destination.named(f"{destination.name}-by-{'-'.join(swept)}")
     if all(member.seed is None for member in members) and len(axes.get("seed", ())) > 1:
-        say("The seed changes nothing here, so each variant runs once. Try data.seed.")
+        log.info("The seed changes nothing here, so each variant runs once. Try data.seed.")
 
     from research.experiments import sweep
 

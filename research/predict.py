@@ -9,10 +9,10 @@ from typing import Any
 from absl import flags
 
 from research.base import flags as cli
-from research.base import remote
+from research.base import log, remote
 from research.base.errors import UserError
 from research.base.paths import atomic_write
-from research.base.progress import progress, say
+from research.base.progress import progress
 
 
 def main(argv: list[str]) -> None:
@@ -59,7 +59,7 @@ def main(argv: list[str]) -> None:
 def _readable(files: list[str], answers: Iterable[Any]) -> Iterator[tuple[str, Any]]:
     for file, answer in zip(files, answers, strict=True):
         if isinstance(answer, UserError):
-            say(str(answer))
+            log.warning(str(answer))
         else:
             yield file, answer
 
@@ -87,7 +87,7 @@ def _write_embeddings(answers: Iterable[tuple[str, Any]], total: int, output: Pa
     if files:
         with atomic_write(output) as handle:
             np.savez(handle, files=files, features=features)
-        say(f"Wrote {output}: `files` and `features`, {len(files):,} x {len(features[0]):,}.")
+        log.info(f"Wrote {output}: `files` and `features`, {len(files):,} x {len(features[0]):,}.")
     return len(files)
 
 

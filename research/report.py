@@ -5,9 +5,9 @@ import sys
 from absl import flags
 
 from research.base import flags as cli
-from research.base import remote
+from research.base import log, remote
 from research.base.errors import UserError, check_choice
-from research.base.progress import printable, say
+from research.base.log import printable
 from research.runs.folder import RunFolder
 from research.runs.scores import SCORES
 
@@ -45,7 +45,7 @@ def main(argv: list[str]) -> None:
     text, page = reporting.report(folders, choices)
     sys.stdout.write(printable(text.replace("\r\n", "\n")))
     if page:
-        say(f"Report: {page}")
+        log.info(f"Report: {page}")
 
 
 if __name__ == "__main__":

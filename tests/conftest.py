@@ -4,13 +4,14 @@ import sys
 import jax
 import pytest
 
-from research import main
+from research import configure_process, main
 from research.base.flags import run_command
 from research.data.config import DataConfig
 from research.data.dataset import load_dataset
 
 # So that whatever a test trains goes through a real mesh, in whichever order the tests run.
 jax.config.update("jax_num_cpu_devices", 2)
+configure_process()  # Commands run in this process, and would do so in the middle of the tests.
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -14,9 +14,9 @@ import xxhash
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from numpy._core._multiarray_umath import __cpu_features__
 
-from research.base import hosts
+from research.base import hosts, process
 from research.base.errors import UserError
-from research.base.parallel import core_count, reuse_freed_memory
+from research.base.parallel import core_count
 from research.base.paths import cache_folder
 
 AXIS = "batch"
@@ -48,7 +48,7 @@ def divide_cpu(count: int) -> None:
     """
     flags = os.environ.get("XLA_FLAGS", "")
     chosen = "device_count" in flags or jax.config.values["jax_num_cpu_devices"] != -1
-    if count > 1 and not chosen:
+    if count > 1 and not chosen and process.is_configured():
         with contextlib.suppress(RuntimeError):
             jax.config.update("jax_num_cpu_devices", count)
             os.environ["XLA_FLAGS"] = f"{_PATIENCE} {flags}"
@@ -149,13 +149,13 @@ def compiler_options() -> dict[str, Any]:
 
 def prepare_for_models() -> None:
     """It has its full effect only before JAX's first computation."""
-    reuse_freed_memory()
+    process.reuse_freed_memory()
     cache_compilations()
 
 
 def cache_compilations() -> None:
     """Keeps compiled programs between commands, unless the user has a cache of their own."""
-    if jax.config.values["jax_compilation_cache_dir"]:
+    if jax.config.values["jax_compilation_cache_dir"] or not process.is_configured():
         return
     # A home folder may be shared by machines that cannot run each other's code.
     processor = xxhash.xxh3_64_hexdigest(f"{platform.machine()}{__cpu_features__}".encode())

@@ -12,15 +12,16 @@ from pathlib import Path
 
 from absl import flags
 
-from research.base import hosts, remote
+from research.base import hosts, log, remote
 from research.base.config import Section, as_flag_text, override, settings
 from research.base.errors import Stopped, UserError, suggestion
-from research.base.progress import say
+from research.base.process import configure_process
 from research.base.watcher import LOST
 
 
 def run_command(command: Callable[[list[str]], None]) -> None:
     """Runs `command(sys.argv)`. Only a bug ends in a traceback."""
+    configure_process()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A name may not fit the locale.
     try:
@@ -29,10 +30,10 @@ def run_command(command: Callable[[list[str]], None]) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(141)
     except Stopped as stop:
-        say(str(stop))
+        log.info(str(stop))
         sys.exit(stop.exit_status)
     except KeyboardInterrupt:
-        say("Interrupted.")
+        log.info("Interrupted.")
         _exit(130)
     except Exception as error:
         if (message := _explained(error)) is None:
@@ -40,7 +41,7 @@ def run_command(command: Callable[[list[str]], None]) -> None:
                 raise
             traceback.print_exc()
         else:
-            say(f"error: {message}", on_any_host=True)
+            log.error(f"error: {message}")
         _exit(1)
 
 

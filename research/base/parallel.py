@@ -1,10 +1,8 @@
 """`map` over the cores, with the results in order."""
 
 import collections
-import ctypes
 import multiprocessing
 import os
-import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
@@ -12,8 +10,7 @@ from typing import Any
 
 import threadpoolctl
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # From malloc.h.
-_REUSED_BYTES = 2**28
+from research.base.process import ignore_pillow_warnings
 
 
 def core_count() -> int:
@@ -21,23 +18,6 @@ def core_count() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
-
-
-def share_freed_memory() -> None:
-    """Asks glibc for one heap. With one for each thread, freed memory piles up over a stream."""
-    _mallopt(_M_ARENA_MAX, 1)
-
-
-def reuse_freed_memory() -> None:
-    """Asks glibc to keep large blocks. Otherwise each call of a program faults in new pages."""
-    share_freed_memory()
-    _mallopt(_M_MMAP_THRESHOLD, _REUSED_BYTES)
-    _mallopt(_M_TRIM_THRESHOLD, 2 * _REUSED_BYTES)
-
-
-def _mallopt(parameter: int, value: int) -> None:
-    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
-        mallopt(parameter, value)
 
 
 class _OneBlasThread:
@@ -87,7 +67,8 @@ def process_map[Item, Result](
     if workers == 1 or multiprocessing.current_process().daemon:  # Daemons may have no children.
         return map(function, items)
     # The timeout ends workers whose parent was killed.
-    return _map(loky.ProcessPoolExecutor(workers, timeout=10), workers, function, items)
+    pool = loky.ProcessPoolExecutor(workers, timeout=10, initializer=ignore_pillow_warnings)
+    return _map(pool, workers, function, items)
 
 
 def _map[Item, Result](

@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from research.base import hosts
+from research.base import hosts, log
 from research.base.paths import atomic_write, cache_folder
-from research.base.progress import say
 
 MAX_BYTES = 16 * 2**30
 _DAMAGE = (OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile)
@@ -70,7 +69,7 @@ def _keep(path: Path, arrays: Arrays) -> None:
             np.savez(file, **arrays)
         _drop_least_used(path.parent)
     except OSError as error:
-        say(f"Could not write to the cache in {path.parent}: {error.strerror}.")
+        log.warning(f"Could not write to the cache in {path.parent}: {error.strerror}.")
 
 
 def _drop_least_used(folder: Path) -> None:

@@ -8,9 +8,8 @@ from typing import Any, Self
 import numpy as np
 import xxhash
 
-from research.base import hosts
+from research.base import hosts, log
 from research.base.errors import UserError, listing
-from research.base.progress import say
 from research.data import labels, splits
 from research.data.config import DataConfig
 from research.data.decoding import Decoded, decode_all, fits_in_memory
@@ -146,7 +145,9 @@ def with_test_split(examples: Listing, config: DataConfig) -> Listing:
     present = set(examples.splits)
     if config.test_from == TRAIN or TEST in present or VALIDATION not in present:
         return examples
-    say("The source has no labelled test split: its validation split is used as the test split.")
+    log.info(
+        "The source has no labelled test split: its validation split is used as the test split."
+    )
     where = np.where(examples.splits == VALIDATION, TEST, examples.splits).astype(object)
     return dataclasses.replace(examples, splits=where)
 
@@ -210,7 +211,9 @@ def _assign_splits(
     if TEST not in where:
         pool = np.flatnonzero(where == TRAIN)
         cut = _cut(everything.take(pool), TEST, config.test_fraction, (config.seed, _TEST_CUT))
-        say(f"The source has no labelled test split: cut {cut.sum():,} examples from training.")
+        log.info(
+            f"The source has no labelled test split: cut {cut.sum():,} examples from training."
+        )
         where[pool[cut]] = TEST
     rows = np.flatnonzero(where == VALIDATION)
     leaked = everything.take(rows).overlaps(everything.take(where != VALIDATION))
@@ -258,14 +261,14 @@ def _announce(data: Dataset) -> None:
     names, store = data.class_names, data.train.store
     kind = f"{len(names):,} classes ({listing(names)})" if names else "regression"
     validating = f", {len(data.validation):,} validation" if data.validation else ""
-    say(
+    log.info(
         f"Data: {len(data.train):,} train{validating} and {len(data.test):,} test "
         f"examples of {' x '.join(map(str, store.shape))}; {kind}."
     )
     for caution in data.cautions:
-        say(caution)
+        log.warning(caution)
     if count := np.count_nonzero(data.leaked):
-        say(
+        log.warning(
             f"{count:,} test examples have a copy or a group member in the training data, such as "
             f"{data.test.names[data.leaked][0]}. The test is scored with and without them."
         )
@@ -285,7 +288,7 @@ def _cut_validation(train: Split, test: Split, config: DataConfig) -> np.ndarray
     """True for the training examples that validate."""
     held_out, seed = _may_validate(train, test, config), (config.seed, _VALIDATION_CUT)
     held_out[held_out] = _cut(train.take(held_out), VALIDATION, config.validation_fraction, seed)
-    say(f"Cut {held_out.sum():,} of the training examples for validation.")
+    log.info(f"Cut {held_out.sum():,} of the training examples for validation.")
     return held_out
 
 

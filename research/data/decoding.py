@@ -12,10 +12,10 @@ import numpy as np
 import PIL
 import xxhash
 
-from research.base import hosts, optional
+from research.base import hosts, log, optional
 from research.base.errors import UserError, listing
 from research.base.parallel import core_count, one_blas_thread, process_map, thread_map
-from research.base.progress import progress, say
+from research.base.progress import progress
 from research.data import bands, copies, images, value_range
 from research.data.cache import Arrays, cached, source_of
 from research.data.config import DataConfig
@@ -146,10 +146,12 @@ def fits_in_memory(
 
 def _mention_changes(survey: Arrays, examples: Listing, values: ValueRange | None) -> None:
     if len(animations := examples.names[survey["animated"]]):
-        say(f"Only the first frame of each animation is used: {listing(list(animations), 3)}.")
+        log.warning(
+            f"Only the first frame of each animation is used: {listing(list(animations), 3)}."
+        )
     if (deep := ~np.isnan(survey["spans"][:, 0])).any() and values:
         others = f" The {np.sum(~deep):,} with 8 bits are left as they are." * (not deep.all())
-        say(f"Scaled {deep.sum():,} images of over 8 bits from the range {values}.{others}")
+        log.info(f"Scaled {deep.sum():,} images of over 8 bits from the range {values}.{others}")
 
 
 def _choose_shape(originals: Sequence[Original], config: DataConfig) -> Shape:

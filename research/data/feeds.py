@@ -11,7 +11,8 @@ from jax.sharding import Mesh
 from jaxtyping import Array, Int
 
 from research.base.devices import by_example, host_device, put, replicated
-from research.base.parallel import share_freed_memory, thread_map
+from research.base.parallel import thread_map
+from research.base.process import use_one_heap
 from research.data.augment.config import AugmentConfig
 from research.data.augment.pipeline import crop_box
 from research.data.images import Shape
@@ -90,7 +91,7 @@ class _Streamed:
         normalization: Normalization,
         mesh: Mesh,
     ) -> None:
-        share_freed_memory()
+        use_one_heap()
         self.crops, self._least_area = least_area is not None, least_area
         self._rows, self._shape, self._labels = train.rows, Shape(*train.store.shape), labels
         self._originals, self._normalization, self._mesh = originals, normalization, mesh

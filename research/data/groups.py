@@ -4,8 +4,8 @@ import collections
 import re
 from collections.abc import Mapping, Sequence
 
+from research.base import log
 from research.base.errors import UserError, listing
-from research.base.progress import say
 from research.data.listing import words
 
 _ID_WORDS = {
@@ -31,7 +31,9 @@ def infer_group_column(
     named = [name for name in repeated if _is_named_as_id(name)]
     enclosing = [a for a in named if all(_determines(repeated[b], repeated[a]) for b in named)]
     if enclosing and len(set(repeated[enclosing[0]])) >= _LEAST_GROUPS:
-        say(f"{source}: groups from {enclosing[0]!r}. Set data.group_column=off if they are not.")
+        log.info(
+            f"{source}: groups from {enclosing[0]!r}. Set data.group_column=off if they are not."
+        )
         return enclosing[0]
     if suspects := named or [name for name in repeated if _predicts(repeated[name], labels)]:
         raise UserError(

@@ -4,7 +4,6 @@ import contextlib
 import io
 import math
 import re
-import warnings
 from typing import NamedTuple
 
 import numpy as np
@@ -37,9 +36,6 @@ _BARE_JPEG = re.compile(
     rb"(?P<height>..)(?P<width>..)(?:(?P<grey>\x01).{3}|\x03.{9})\xff\xc4",
     re.DOTALL,
 )
-
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # We have our own limit.
-warnings.filterwarnings("ignore", module="PIL.TiffImagePlugin")  # It warns of malformed EXIF tags.
 
 
 class Shape(NamedTuple):

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from research.base import log
 from research.base.errors import UserError, listing, suggestion
-from research.base.progress import say
 from research.data.config import DataConfig
 from research.data.listing import SPLITS, TRAIN, Listing
 
@@ -82,7 +82,7 @@ def unify_spellings(examples: Listing) -> Listing:
     if len(commonest) == len(spelling):
         return examples
     merged = [f"{name!r} as {usual!r}" for name, usual in spelling.items() if name != usual]
-    say(f"Read {listing(merged, 3)}, which differ only in Unicode form.")
+    log.warning(f"Read {listing(merged, 3)}, which differ only in Unicode form.")
     return dataclasses.replace(
         examples, labels=np.array([*map(spelling.get, examples.labels)], object)
     )
@@ -121,7 +121,7 @@ def drop_unlabelled(examples: Listing, keep_minus_one: bool) -> Listing:
             hidden |= minus_one & inside
         if count := np.count_nonzero(hidden & inside):
             why = "the label -1 or none" if (hidden & inside & minus_one).any() else "no label"
-            say(f"Left out {count:,} of {inside.sum():,} {split} examples that have {why}.")
+            log.warning(f"Left out {count:,} of {inside.sum():,} {split} examples that have {why}.")
     return examples.take(np.flatnonzero(~hidden))
 
 

@@ -11,8 +11,8 @@ from typing import Protocol, Self
 import numpy as np
 import xxhash
 
+from research.base import log
 from research.base.errors import UserError, listing
-from research.base.progress import say
 
 TRAIN, VALIDATION, TEST = SPLITS = ("train", "validation", "test")
 FOLDER = "folder"  # As data.label_column, it takes labels from the names of folders.
@@ -55,7 +55,7 @@ def splits_in_paths(paths: Sequence[str], first_depth: int = 0) -> list[str] | N
                 "data.split_column=off to ignore the split folders."
             )
         if strays:
-            say(f"Left out images that are in no split folder: {listing(strays, 3)}.")
+            log.warning(f"Left out images that are in no split folder: {listing(strays, 3)}.")
         return found
     return None
 

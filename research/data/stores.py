@@ -11,7 +11,8 @@ import numpy as np
 
 from research.base import optional
 from research.base.errors import UserError
-from research.base.parallel import core_count, share_freed_memory
+from research.base.parallel import core_count
+from research.base.process import use_one_heap
 from research.data.images import Box, Options, Shape, UnreadableError, conform, decode
 from research.data.listing import EncodedImages
 
@@ -100,7 +101,7 @@ class StreamedStore:
         require_grain(len(self.originals.numbers) * math.prod(self.shape) / 1e9)
         import grain  # Slow to import, and most data fits in memory.
 
-        share_freed_memory()
+        use_one_heap()
         threads = min(core_count(), 16)
         # Handing over images one by one would cost more than decoding small ones.
         handful = int(np.clip(2**18 // np.prod(self.shape), 1, 64))

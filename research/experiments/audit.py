@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from research.base import devices
+from research.base import devices, log
 from research.base.errors import UserError
-from research.base.progress import progress, say
+from research.base.progress import progress
 from research.data import images, labels
 from research.data.dataset import apply_limits, list_examples
 from research.data.decoding import Decoded, decode_all
@@ -65,7 +65,7 @@ def run(config: Audit, destination: Destination) -> RunFolder:
     with dataclasses.replace(destination, make_way=True).claim(record) as folder:
         if folder.finished:
             return folder
-        say(devices.describe(devices.local_mesh(), config.with_features("exact distances")))
+        log.info(devices.describe(devices.local_mesh(), config.with_features("exact distances")))
         readable = np.setdiff1d(everything.rows, list(decoded.faults))
         features = None
         if borrowed and borrowed.extractor:
@@ -104,7 +104,7 @@ def _check_can_judge(model: Any, examples: Split, decoded: Decoded) -> None:
         raise UserError("Features are for judging classes, and these are numbers. Unset features.")
     readable = examples.take(np.setdiff1d(examples.rows, list(decoded.faults)))
     if is_familiar(model.seen, readable, decoded.view, decoded.whole):
-        say(f"{model.name} has learned these labels, so it will doubt few of them.")
+        log.warning(f"{model.name} has learned these labels, so it will doubt few of them.")
 
 
 def _describe(examples: Listing, row: int) -> tuple[str, str, str]:

@@ -8,8 +8,8 @@ import numpy as np
 import xxhash
 
 from research import pretrained
+from research.base import log
 from research.base.errors import UserError
-from research.base.progress import say
 from research.data.config import DataConfig
 from research.data.dataset import Dataset
 from research.data.seen import MOST_SEEN, is_familiar, was_seen
@@ -67,5 +67,5 @@ class Borrowed:
                 f"{name} has seen the validation examples, which flatters their scores."
             )
         for caution in cautions:
-            say(caution)
+            log.warning(caution)
         return seen, cautions

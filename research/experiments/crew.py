@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import jax
 
-from research.base import devices, interrupts
+from research.base import devices, interrupts, log
 from research.base.errors import BusyError, Stopped
 from research.base.parallel import core_count
-from research.base.progress import progress, quietly, say
+from research.base.progress import progress
 from research.experiments import lessons
 from research.experiments.jobs import prepare
 from research.experiments.shared import Datasets, Shared
@@ -86,7 +86,7 @@ class Crew:
             interrupts.answer()
             seat = free.get()
             try:
-                with quietly(), devices.only(seat), trust.trusting(trust_code):
+                with log.quiet(), devices.only(seat), trust.trusting(trust_code):
                     drive([self._one(shared, task, test) for task in stack], slots)
             finally:
                 free.put(seat)
@@ -125,7 +125,9 @@ class Crew:
                     if not task.is_fitted:
                         folder.write_result((yield from job.fit(folder)))
                 except DivergedError as error:
-                    say(f"Diverged by step {error.step:,}: {member.label}, seed {member.seed}.")
+                    log.warning(
+                        f"Diverged by step {error.step:,}: {member.label}, seed {member.seed}."
+                    )
                 if not lessons.is_measured(lesson, folder):
                     lessons.measure(lesson, member.config, shared, folder)
                 if test and folder.finished and not folder.complete:
@@ -134,4 +136,6 @@ class Crew:
                     folder.report_path.unlink(missing_ok=True)  # It was drawn without the test.
                     folder.write_result(result)
         except BusyError:
-            say(f"Another process is working on {task.folder.path}. Leaving it to that one.")
+            log.warning(
+                f"Another process is working on {task.folder.path}. Leaving it to that one."
+            )

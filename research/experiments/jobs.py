@@ -3,8 +3,7 @@
 from collections.abc import Hashable
 from typing import Any, Protocol
 
-from research.base import hosts
-from research.base.progress import say
+from research.base import hosts, log
 from research.experiments.configs import AnyExperiment, KNNExperiment
 from research.experiments.shared import Datasets, Shared
 from research.reports.runs import write_report
@@ -65,9 +64,9 @@ def run(
             lambda: (folder.complete, folder.read_result() if folder.finished else None)
         )
         if complete:
-            say(f"{folder.path} is already finished. Add --fresh to run it again.")
+            log.info(f"{folder.path} is already finished. Add --fresh to run it again.")
             return folder
-        say(job.hardware)
+        log.info(job.hardware)
         result = result or drive([job.fit(folder)])[0]
         result["test"] = job.test(folder, result)
         if hosts.leads():

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from jaxtyping import Array
 
+from research.base import log
 from research.base.devices import fetch
-from research.base.progress import progress, remark
+from research.base.progress import progress
 from research.data.normalization import Normalization
 from research.data.split import Split
 from research.data.stores import MemoryStore
@@ -36,7 +37,7 @@ def with_best_probe(
             head, converged = _fitted(setup, train, known[:, layer])
             heads.append(head)
             if not converged:
-                remark(f"The probe after {layer} blocks stopped short of its optimum.")
+                log.detail(f"The probe after {layer} blocks stopped short of its optimum.")
             outputs = unseen[:, layer] @ head["kernel"] + head["bias"]
             scores.append(
                 setup.objective.score(outputs, validation.labels).metrics | {"converged": converged}

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from research.base import remote
+from research.base import log, remote
 from research.base.errors import UserError, listing
-from research.base.progress import say
 from research.reports import runs
 from research.reports.gathering import read_folders, read_study
 from research.reports.study import publish
@@ -47,7 +46,7 @@ def _with_scores(folders: Sequence[RunFolder]) -> Sequence[RunFolder]:
     others = [f for f in folders if f.require_record()["experiment"] in ("audit", "comparison")]
     if not others or len(others) == len(folders):
         return folders
-    say(f"Passed over what has no scores: {listing([folder.path for folder in others])}.")
+    log.warning(f"Passed over what has no scores: {listing([folder.path for folder in others])}.")
     return [folder for folder in folders if folder not in others]
 
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from research.base import remote
+from research.base import log, remote
 from research.base.config import as_flag_text, settings
-from research.base.progress import progress, say
+from research.base.progress import progress
 from research.experiments import evolution, sweep
 from research.experiments.configs import Search, TrainExperiment
 from research.experiments.evolution import Budgeted, Candidate
@@ -68,7 +68,7 @@ def run(config: Search, destination: Destination, final: bool) -> tuple[RunFolde
     place = dataclasses.replace(destination, workdir=str(home / "supernet"))
     with place.claim(job.record) as supernet:
         if not supernet.finished:
-            say(job.hardware)
+            log.info(job.hardware)
             supernet.write_result(drive([job.fit(supernet)])[0])
         scorer = _Scorer(setup, within, supernet)
         candidates = evolution.evolve(within, scorer, setup.rank, base.seed)
@@ -156,7 +156,9 @@ def _write_winner(
     lines = "".join(f"    {key!r}: {value!r},\n" for key, value in keys)
     folder.write_publication("winner.py", _WINNER.format(keys=lines))
     cost = scorer.within.cost(best.genome)
-    say(f"Evolved {cost.parameters:,} parameters and {cost.flops:,} FLOPs: {folder.path}/winner.py")
+    log.info(
+        f"Evolved {cost.parameters:,} parameters and {cost.flops:,} FLOPs: {folder.path}/winner.py"
+    )
 
 
 def _table(within: Budgeted, candidates: list[Candidate]) -> str:

@@ -7,10 +7,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from research.base import devices, remote
+from research.base import devices, log, remote
 from research.base.config import as_dict
 from research.base.errors import UserError, check_choice
-from research.base.progress import quietly, say
 from research.experiments import lessons
 from research.experiments.configs import AnyExperiment, TrainExperiment
 from research.experiments.crew import Crew, Task, seats_for
@@ -88,7 +87,7 @@ def run(
     index, count = request.shard
     own = list(tasks.values())[index::count]
     done = sum(task.is_fitted for task in own)
-    say(f"Study in {folder.path}: {len(own) - done:,} to run, and {done:,} done before.")
+    log.info(f"Study in {folder.path}: {len(own) - done:,} to run, and {done:,} done before.")
     crew.work(own, test=request.final)
     with turn_at(folder):  # Whichever shard ends last sees every run.
         remote.pull(folder.path)
@@ -129,14 +128,14 @@ def _check(request: Request, datasets: Datasets) -> list[tuple[Record, Any]]:
     if study.lesson:
         lessons.check_together(study.lesson, records)
     for line in hardware:
-        say(line if len(seats) == 1 else f"{line} Up to {len(seats)} runs go side by side.")
+        log.info(line if len(seats) == 1 else f"{line} Up to {len(seats)} runs go side by side.")
     return [found[number] for number in range(len(members))]
 
 
 @contextlib.contextmanager
 def _about(member: Member) -> Iterator[None]:
     try:
-        with quietly():
+        with log.quiet():
             yield
     except UserError as error:
         raise UserError(f"{member.label}: {error}") from None

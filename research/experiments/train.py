@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from research.base import devices, hosts
-from research.base.progress import remark
+from research.base import devices, hosts, log
 from research.data.split import Split
 from research.experiments.configs import TrainExperiment
 from research.experiments.exhibits import exhibits
@@ -81,7 +80,7 @@ class TrainJob:
         return self.first.outline.table()
 
     def fit(self, folder: RunFolder) -> Work[dict[str, Any]]:
-        remark(f"{self.describe()}\nTraining in {folder.path}")
+        log.detail(f"{self.describe()}\nTraining in {folder.path}")
         own_code.keep(folder, self._sources)
         folder.write_divergence(None)
         final, data = self._final, self._final.data
@@ -141,7 +140,7 @@ class TrainJob:
         few = first.train.spread(max(affordable, len(self._validation)))
         scores = {"train": self._score(few, outcome.variables).metrics, "validation": validation}
         if self._final is not first:
-            remark("Fitting again, with the validation examples too.")
+            log.detail("Fitting again, with the validation examples too.")
             learner, seconds = self._final.learner(outcome.variables), outcome.seconds
             refit = loop(learner, checkpoints=Checkpoints(path / "refit"), split="refit")
             outcome = yield from refit.run(outcome.lines)
@@ -177,7 +176,7 @@ def _solution(config: TrainExperiment, outcome: Outcome) -> dict[str, Any]:
     converged = last["residual"] <= config.optimizer.tolerance
     if not converged:
         cure = "Raise steps" if outcome.step == config.total_steps(1) else "That is float32's limit"
-        remark(
+        log.detail(
             f"The solver stopped with a gradient of {last['residual']:.1e}, over tolerance. {cure}."
         )
     return {key: last[key] for key in ("step", "objective", "residual")} | {"converged": converged}

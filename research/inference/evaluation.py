@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from research.base import log
 from research.base.config import from_dict
 from research.base.errors import UserError, listing
-from research.base.progress import say
 from research.data import labels
 from research.data.config import DataConfig
 from research.data.dataset import load_dataset, with_test_split, within_limits
@@ -57,7 +57,7 @@ def evaluate(
         )
     if seen.any():
         fate = "They are left out" if unseen_only else "The scores under `clean` leave them out"
-        say(
+        log.warning(
             f"The run learned or chose by {seen.sum():,} of these {len(seen):,} examples, or by "
             f"their copies or groups. {fate}."
         )
@@ -160,7 +160,7 @@ def _with_the_runs_labels(examples: Listing, predictor: RunPredictor) -> tuple[L
         examples = examples.take(np.flatnonzero([label in chosen for label in examples.labels]))
     if trained_on.positive_class is not None and len(examples):
         if names[1] not in examples.labels:
-            say(f"No example is labelled {names[1]!r}, so all count as {names[0]!r}.")
+            log.warning(f"No example is labelled {names[1]!r}, so all count as {names[0]!r}.")
         return examples, (examples.labels == names[1]).astype(np.int32)
     numbers = {name: number for number, name in enumerate(names)}
     if unknown := labels.in_order(set(examples.labels) - {*names}):

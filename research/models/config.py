@@ -7,9 +7,9 @@ from typing import Any, ClassVar
 
 import flax.linen as nn
 
+from research.base import log
 from research.base.config import Keys, Section, check_count, keys_of, option
 from research.base.errors import UserError, check_choice
-from research.base.progress import remark
 from research.models.backbone import Backbone
 from research.models.registry import MODELS
 
@@ -63,7 +63,7 @@ class ModelConfig(Section):
                 if other in self._keys():
                     setattr(self, other, earlier)
                 else:
-                    remark(f"Left out model.{other}={earlier}, which this model does not have.")
+                    log.detail(f"Left out model.{other}={earlier}, which this model does not have.")
 
     def __getattr__(self, key: str) -> Any:
         if key.startswith("_"):

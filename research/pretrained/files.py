@@ -11,8 +11,8 @@ import ml_dtypes  # noqa: F401  It gives NumPy the bfloat16 that safetensors ask
 import numpy as np
 import safetensors
 
+from research.base import log
 from research.base.errors import UserError
-from research.base.progress import say
 
 Tensors = dict[str, np.ndarray]
 _HUB_NAME = re.compile(r"(?P<repository>\w[\w.-]*/\w[\w.-]*)(@(?P<revision>[\w./-]+))?", re.ASCII)
@@ -104,7 +104,7 @@ def _download(repository: str, revision: str | None, name: str) -> Path | None:
                 return None
             raise
         if name.endswith(".safetensors"):
-            say(f"Downloading {name} of {repository}: {(size or 0) / 1e6:,.0f} MB.")
+            log.info(f"Downloading {name} of {repository}: {(size or 0) / 1e6:,.0f} MB.")
         return Path(hub.hf_hub_download(repository, name, revision=revision))
 
 

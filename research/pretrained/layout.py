@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
+from research.base import log
 from research.base.errors import UserError, listing
-from research.base.progress import remark
 from research.data.normalization import Normalization
 from research.data.view import View
 from research.models.config import ModelConfig
@@ -80,7 +80,7 @@ class Layout:
                 f"The tensors of {name} do not match its config.json. Some are {'; '.join(found)}."
             )
         kinds = [*dict.fromkeys(re.findall(self.unused, " ".join(others)))]
-        remark(
+        log.detail(
             f"Loaded {name}: {len(used):,} tensors, {sum(v.size for v in ours.values()):,} values."
             + f" Its outputs do not depend on {len(others):,} more ({listing(kinds)})."
             * bool(others)

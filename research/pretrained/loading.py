@@ -4,10 +4,9 @@ import dataclasses
 import os
 from typing import Any
 
-from research.base import remote
+from research.base import log, remote
 from research.base.config import check_count
 from research.base.errors import UserError
-from research.base.progress import remark
 from research.pretrained import from_timm, from_transformers
 from research.pretrained.exported import read_exported
 from research.pretrained.files import Files, files_of
@@ -43,7 +42,7 @@ def load(
 
         with trusting(trust_code):
             loaded = read_run(RunFolder(path))
-        remark(f"Loaded the run {path}.")
+        log.detail(f"Loaded the run {path}.")
     else:
         files = files_of(name, path)
         layout = _describe(files)

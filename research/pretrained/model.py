@@ -10,9 +10,9 @@ import jax
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
+from research.base import log
 from research.base.config import as_dict
 from research.base.errors import UserError, listing
-from research.base.progress import remark
 from research.data.normalization import Normalization
 from research.data.seen import Seen
 from research.data.view import View
@@ -96,7 +96,7 @@ class Pretrained:
     def with_head(self, head: Head) -> Self:
         """The old head stays if its classes are the same. A new dense one starts at zero."""
         if head.class_names and head.class_names == self.head.class_names:
-            remark("Kept the head, since the classes are the same.")
+            log.detail("Kept the head, since the classes are the same.")
             return self
         if not (head.outputs or self.head.outputs):
             return self
@@ -104,7 +104,7 @@ class Pretrained:
             raise UserError(f"{self.name} is a head alone, so it has nothing for other labels.")
         if head.outputs:
             before = f"{self.head.outputs:,}" if self.head.outputs else "none"
-            remark(f"Reset the head: {head.outputs:,} outputs, where it had {before}.")
+            log.detail(f"Reset the head: {head.outputs:,} outputs, where it had {before}.")
         return self._refitted(head=head)
 
     def _refitted(self, **changes: Any) -> Self:
@@ -139,7 +139,7 @@ class Pretrained:
                     f"inputs of {changed.view.shape}. Keep the size and the model keys that it had."
                 )
         if resized:
-            remark(f"Resized {listing(resized, 2)}.")
+            log.detail(f"Resized {listing(resized, 2)}.")
         return dataclasses.replace(changed, variables=unflatten_dict(fitted, sep="/"))
 
 

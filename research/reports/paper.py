@@ -20,7 +20,7 @@ from matplotlib.ticker import (
     NullLocator,
 )
 
-from research.base.progress import printable
+from research.base.log import printable
 from research.reports.figures import BLUE, GREEN, ORANGE, tidy
 
 COLUMN, PAGE = 3.4, 7.0  # Inches.

@@ -1,10 +1,7 @@
 """Orbax checkpoints: arrays and JSON notes, whole or refused, and tied to no device."""
 
 import dataclasses
-import functools
-import logging
 import shutil
-import sys
 import threading
 from pathlib import Path
 from typing import Any
@@ -13,9 +10,8 @@ import jax
 import numpy as np
 import orbax.checkpoint as ocp
 
-from research.base import remote
+from research.base import log, remote
 from research.base.errors import UserError
-from research.base.progress import say
 from research.runs.folder import BEST, RunFolder, leader_only
 from research.runs.record import digest_of
 
@@ -47,7 +43,9 @@ class Checkpoints:
             try:
                 return read(self.path / str(step))
             except DamagedError:
-                say(f"The checkpoint of step {step:,} is cut short or damaged. Passing over it.")
+                log.warning(
+                    f"The checkpoint of step {step:,} is cut short or damaged. Passing over it."
+                )
                 # Kept aside, since it may be a reader that is at fault.
                 shutil.rmtree(self.path / "damaged", ignore_errors=True)
                 (self.path / str(step)).rename(self.path / "damaged")
@@ -95,8 +93,6 @@ def read(path: Path) -> Saved:
 
 
 def _checkpointer() -> ocp.Checkpointer:
-    logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs what it also raises.
-    _ignore_abandoned()
     # By default Orbax would wait for every host, and only the leader is here.
     alone = {"multiprocessing_options": ocp.options.MultiprocessingOptions(active_processes={0})}
     handlers = {
@@ -107,14 +103,6 @@ def _checkpointer() -> ocp.Checkpointer:
         composite_options=ocp.CompositeOptions(**alone), **handlers
     )
     return ocp.Checkpointer(whole, **alone)
-
-
-@functools.cache
-def _ignore_abandoned() -> None:
-    """After one array fails, each of the others would print its own failure."""
-    logging.getLogger("asyncio").addFilter(lambda record: "orbax" not in record.getMessage())
-    earlier = sys.unraisablehook
-    sys.unraisablehook = lambda e: str(e.exc_value) == "Event loop is closed" or earlier(e)
 
 
 @leader_only

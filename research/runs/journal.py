@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from research.base import process
 from research.runs.folder import RunFolder, leader_only
 
 _IMPORTING = threading.Lock()
@@ -16,7 +17,9 @@ _IMPORTING = threading.Lock()
 @functools.cache
 def _tensorboardx() -> Any:
     """Where torch is installed, tensorboardX spends seconds importing it for a type hint."""
-    hidden = sys.modules.setdefault("torch", None) is None  # type: ignore[arg-type]
+    hidden = process.is_configured() and "torch" not in sys.modules
+    if hidden:
+        sys.modules["torch"] = None  # type: ignore[assignment]
     try:
         import tensorboardX
     finally:

@@ -4,9 +4,9 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any, ClassVar, Literal
 
+from research.base import log
 from research.base.config import Section, option, settings
 from research.base.errors import UserError
-from research.base.progress import remark
 from research.data.augment.config import AugmentConfig
 from research.models.config import PRETRAINED, ModelConfig
 from research.models.igpt import IGPT
@@ -177,7 +177,7 @@ class TrainConfig(Section):
         usual = {key: value for key, value, *_ in settings(plain)}
         for key, value, *_ in settings(self):
             if key in idle and value != usual[key]:
-                remark(f"{key} has no effect {idle[key]}.")
+                log.detail(f"{key} has no effect {idle[key]}.")
 
     def check_model(self, model: Any) -> None:
         if self.loss == "next_pixel" and not isinstance(model, IGPT):

@@ -9,10 +9,10 @@ import jax
 import numpy as np
 from flax import serialization
 
-from research.base import hosts, interrupts
+from research.base import hosts, interrupts, log
 from research.base.devices import fetch
 from research.base.intervals import CONFIDENCE, interval
-from research.base.progress import progress, remark, say
+from research.base.progress import progress
 from research.models.calling import Tree
 from research.runs.checkpoints import Checkpoints
 from research.runs.journal import Journal
@@ -102,7 +102,7 @@ class Loop:
             arrays, notes = saved
             state = serialization.from_state_dict(self.learner.start(), arrays["state"])
             outcome = Outcome(**notes, variables=arrays["best"])
-            say(f"Resuming from step {int(state.step):,} of {self.learner.steps:,}.")
+            log.info(f"Resuming from step {int(state.step):,} of {self.learner.steps:,}.")
         else:
             # Through the host, as a restored state comes, so that both give the same program.
             state, outcome = fetch(self.learner.start()), Outcome(lines)
@@ -124,7 +124,7 @@ class Loop:
             shown = [
                 f"{key} {scores[key]:.4f}" for key in ("loss", "accuracy", "rmse") if key in scores
             ]
-            remark(f"Step {step:,} of {self.learner.steps:,}: validation {', '.join(shown)}")
+            log.detail(f"Step {step:,} of {self.learner.steps:,}: validation {', '.join(shown)}")
         if self.best_by and scored and outcome.validation:
             is_best = rank(scored.metrics, self.best_by) > rank(outcome.validation, self.best_by)
             if not is_best and (not final or self._is_clearly_better(outcome, scored)):

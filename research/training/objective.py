@@ -12,8 +12,8 @@ import optax
 import scipy.special
 from jaxtyping import Array, Float
 
+from research.base import log
 from research.base.errors import UserError, listing
-from research.base.progress import remark
 from research.runs.scores import Scored
 from research.training import metrics
 from research.training.config import TrainConfig
@@ -202,7 +202,7 @@ def for_training(
                 "Unset it, or set data.target=class."
             )
     if config.label_smoothing:  # The shipped recipes have it.
-        remark("label_smoothing has no effect, since these labels are numbers.")
+        log.detail("label_smoothing has no effect, since these labels are numbers.")
     return objective
 
 

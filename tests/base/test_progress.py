@@ -1,6 +1,6 @@
 import sys
 
-from research.base import progress
+from research.base import log, progress
 
 
 def test_a_log_gets_plain_lines(capsys, monkeypatch):
@@ -22,5 +22,5 @@ def test_a_terminal_gets_a_bar(capsys, monkeypatch):
 
 
 def test_names_cannot_steer_the_terminal(capsys):
-    progress.say("é\x1b[2J\udcff")
+    log.info("é\x1b[2J\udcff")
     assert capsys.readouterr().err == "é\\x1b[2J\\udcff\n"

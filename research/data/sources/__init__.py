@@ -5,10 +5,10 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from research.base import log
 from research.base.errors import UserError
 from research.base.optional import require
 from research.base.paths import PACKAGE
-from research.base.progress import say
 from research.data.config import DataConfig
 from research.data.listing import FOLDER, Listing
 from research.data.sources import cifar, files, folders, idx, npz, tables
@@ -94,7 +94,7 @@ def _table_or_folders(folder: Path, found: list[Path], config: DataConfig) -> Li
     try:
         examples = tables.read(folder, found, config)
     except NotLabelsError as error:
-        say(f"Labels come from the folder names, not from a table. {error}")
+        log.warning(f"Labels come from the folder names, not from a table. {error}")
         return folders.read(folder, config)
     has_own_splits = len(set(examples.splits)) > 1 and len(found) > 1
     if has_own_splits or len(examples) >= (count := folders.count_labelled(folder)):

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from research.base import log
 from research.base.errors import UserError, listing
-from research.base.progress import say
 from research.data import labels
 from research.data.config import DataConfig
 from research.data.listing import FOLDER, SPLITS, TRAIN, Listing, split_named, splits_in_paths
@@ -83,9 +83,9 @@ def _account_for_other_files(
             "data.label_column=folder to ignore it and take the folder names for labels."
         )
     if strays := [path for path in unused if files.is_image(path)]:
-        say(f"Passed over images that are in no split folder: {listing(strays, 3)}.")
+        log.warning(f"Passed over images that are in no split folder: {listing(strays, 3)}.")
     if others:
-        say(f"Passed over files that are not named as images: {listing(others, 3)}.")
+        log.warning(f"Passed over files that are not named as images: {listing(others, 3)}.")
 
 
 def _image_folders(folder: Path) -> list[str]:

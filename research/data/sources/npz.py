@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
+from research.base import log
 from research.base.errors import UserError, listing
-from research.base.progress import say
 from research.data import groups as group_columns
 from research.data import labels
 from research.data.config import DataConfig
@@ -56,7 +56,7 @@ def read(path: Path, config: DataConfig) -> Listing:
         header = group_columns.infer_group_column(columns, targets, path.name) or ""
         groups = columns.get(header, groups)
     if others := [key for key in unused if _without_split(key) != header]:
-        say(f"Passed over these arrays in {path.name}: {listing(others)}.")
+        log.warning(f"Passed over these arrays in {path.name}: {listing(others)}.")
     return Listing.of_arrays(inputs, column, groups, class_names, group_column=header)
 
 

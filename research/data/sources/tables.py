@@ -6,8 +6,8 @@ import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
+from research.base import log
 from research.base.errors import UserError, listing
-from research.base.progress import say
 from research.data import groups, labels
 from research.data.config import DataConfig
 from research.data.listing import FOLDER, TRAIN, Listing, split_named, splits_in_paths, words
@@ -81,7 +81,7 @@ def read(root: Path, paths: Sequence[Path], config: DataConfig) -> Listing:
         texts, headers["label"] = _folder_labels(names, paths[0], training, config), FOLDER
     title = " and ".join(str(path.relative_to(root)) for path in paths)
     if named := [f"{role}s from {header!r}" for role, header in headers.items() if header]:
-        say(f"{title}: {', '.join(named)}")
+        log.info(f"{title}: {', '.join(named)}")
     if "group" not in headers and config.group_column is None and config.split_rules > 1:
         columns = {
             h: [_value(cells.get(n, ""), config) for n in names] for h, cells in unused.items()
@@ -89,7 +89,7 @@ def read(root: Path, paths: Sequence[Path], config: DataConfig) -> Listing:
         if inferred := groups.infer_group_column(columns, texts, title):
             group_names, headers["group"] = tuple(columns[inferred]), inferred
     if others := [repr(header) for header in unused if header != headers.get("group")]:
-        say(f"{title}: these columns are not used: {listing(others, 12)}.")
+        log.warning(f"{title}: these columns are not used: {listing(others, 12)}.")
     if len(paths) == 1 and config.split_column != "off" and set(where) == {TRAIN}:
         where = _splits_by_folder(names, texts) or where
     _mention_unlisted(root, rows, everywhere=Path(config.source).is_dir())
@@ -177,7 +177,7 @@ def _mention_unlisted(root: Path, listed: Collection[str], everywhere: bool) -> 
         )
         beside = [os.path.join(f, name) for f in folders for name in files.children(root / f)[1]]
     if unlisted := [name for name in beside if files.is_image(name) and name not in listed]:
-        say(f"Passed over images that no table lists: {listing(unlisted, 3)}.")
+        log.warning(f"Passed over images that no table lists: {listing(unlisted, 3)}.")
 
 
 def _decimal_points(texts: Sequence[str]) -> Sequence[str]:

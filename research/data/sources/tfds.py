@@ -12,9 +12,10 @@ import numpy as np
 import tensorflow_datasets as tfds
 from tensorflow_datasets.proto import tf_example_pb2
 
+from research.base import log
 from research.base.errors import UserError, check_choice, listing, suggestion
 from research.base.optional import is_installed
-from research.base.progress import progress, say
+from research.base.progress import progress
 from research.data import labels
 from research.data.cache import Arrays, cached
 from research.data.config import DataConfig
@@ -49,7 +50,7 @@ def read(name: str, config: DataConfig) -> Listing:
         check_choice("data.group_column", group, list(info.features.keys()))
 
     if unused := [repr(name) for name in info.features.keys() - {image, label, group}]:
-        say(f"{name}: these features are not used: {listing(sorted(unused), 12)}.")
+        log.warning(f"{name}: these features are not used: {listing(sorted(unused), 12)}.")
 
     shards = _shards(info, config)
     records = Records(
@@ -108,7 +109,7 @@ def _prepared_builder(name: str, config: DataConfig) -> Any:
             f"{name} is not in {builder.data_dir} yet, and preparing it needs TensorFlow. "
             "Install the `tensorflow` extra: pip install '.[tensorflow]' in the checkout."
         )
-    say(f"Preparing {name} in {builder.data_dir}.")
+    log.info(f"Preparing {name} in {builder.data_dir}.")
     with _briefly(f"prepare {name}"), contextlib.redirect_stdout(sys.stderr):
         import tensorflow as tf
 

@@ -10,8 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from research.base import devices
-from research.base.progress import remark
+from research.base import devices, log
 from research.models.layers import attend
 
 Joined = Float[Array, "*batch tokens 3*width"]
@@ -53,7 +52,7 @@ def is_sound(tokens: int, depth: int) -> bool:
     """What cuDNN takes depends on its version and the GPU, so each shape is tried once."""
     with ThreadPoolExecutor(1) as apart:  # The caller is being traced, and another thread is not.
         if not (sound := apart.submit(agrees, by_cudnn, tokens, depth).result()):
-            remark("cuDNN's attention fails its trial here. Using the plain one.")
+            log.detail("cuDNN's attention fails its trial here. Using the plain one.")
     return sound
 
 
