@@ -42,7 +42,7 @@ $(BIN)/python:
 	$(or $(PYTHON),$(error Python $(VERSION) was not found. Get it with `uv python install $(VERSION)` or `pyenv install $(VERSION)`, or give its path as PYTHON=PATH)) -m venv $(VENV)
 
 $(VENV)/with-base: pyproject.toml constraints.txt | $(BIN)/python
-	$(if $(shell $(BIN)/python -c '$(IS_RECENT)' || echo old),$(error $(VENV) has a Python older than $(VERSION). Delete that folder, and make builds it again))
+	$(if $(shell test ! -e $(BIN)/python || $(BIN)/python -c '$(IS_RECENT)' || echo old),$(error $(VENV) has a Python older than $(VERSION). Delete that folder, and make builds it again))
 	$(INSTALL) .
 	@touch $@
 

@@ -11,8 +11,8 @@ from research.data.dataset import load_dataset
 from research.experiments.configs import TrainExperiment
 from research.experiments.setup import Setup
 from research.experiments.shared import Shared
-from research.models.calling import lowered
 from research.models.config import ModelConfig
+from research.models.param_utils import to_bf16
 
 
 def set_up(source: str, model: ModelConfig, batch: int) -> Setup:
@@ -25,13 +25,13 @@ def set_up(source: str, model: ModelConfig, batch: int) -> Setup:
 
 
 def steps_of(setup: Setup, steps: int) -> Work:
-    learner = setup.learner()
-    state = learner.place(learner.start())
+    trainer = setup.trainer()
+    state = trainer.to_devices(trainer.init_state())
 
     def work(count: int = steps) -> int:
         nonlocal state
         before = int(state.step)
-        state = jax.block_until_ready(learner.advance(state, count))
+        state = jax.block_until_ready(trainer.train(state, count))
         assert int(state.step) == before + count
         return count * setup.config.batch_size
 
@@ -47,11 +47,11 @@ def training(model: ModelConfig, side: int, batch: int, steps: int) -> Work:
 def inference(model: ModelConfig, side: int, count: int, bfloat16: bool) -> Work:
     """From 8-bit images on the host to features on the host."""
     setup = _on_noise(model, side, 8)
-    network, variables = setup.network(), setup.initial_variables()
-    variables = network.place(lowered(variables) if bfloat16 else variables)
+    runner, variables = setup.runner(), setup.initial_variables()
+    variables = runner.place(to_bf16(variables) if bfloat16 else variables)
     images = _noise(count, side)
-    network.features(variables, [images[:1]])
-    return lambda: len(network.features(variables, [images]))
+    runner.features(variables, [images[:1]])
+    return lambda: len(runner.features(variables, [images]))
 
 
 def _on_noise(model: ModelConfig, side: int, batch: int) -> Setup:

@@ -4,8 +4,8 @@ from research.base import flags as cli
 from research.base.errors import UserError
 from research.base.log import printable
 from research.experiments.configs import Audit
-from research.runs.claim import Destination
 from research.runs.trust import trusting
+from research.runs.workdir import Workdir
 
 
 def main(argv: list[str]) -> None:
@@ -20,11 +20,13 @@ def main(argv: list[str]) -> None:
     if sources:
         config.data.source = sources[0]
 
-    from research.experiments import audit  # Slow to import, and not needed to answer mistakes.
+    from research.experiments.data_audit import (
+        audit,  # Slow to import, and not needed to answer mistakes.
+    )
     from research.reports.audit import summary
 
     with trusting(values.trust_code):
-        folder = audit.run(config, Destination("audit", values.workdir, values.fresh))
+        folder = audit.run(config, Workdir("audit", values.workdir, values.fresh))
     print(printable(summary(folder)))
 
 

@@ -14,9 +14,9 @@ from research.base.log import printable
 from research.experiments import catalog
 from research.experiments.configs import AnyExperiment, Search, TrainExperiment
 from research.experiments.study import SEED_KEYS, Study, members_of, partial_overrides
-from research.runs.claim import Destination
-from research.runs.own_code import Sources
 from research.runs.trust import trusting
+from research.runs.user_code import Sources
+from research.runs.workdir import Workdir
 
 if TYPE_CHECKING:
     from research.reports.comparison import Comparison
@@ -40,16 +40,14 @@ def _run(values: flags.FlagValues, argv: list[str]) -> None:
 
     path = catalog.find_config(values.config)
     config, sources = catalog.load_config(path)
-    destination = Destination(path.stem, values.workdir, values.fresh, any_code=values.any_code)
+    destination = Workdir(path.stem, values.workdir, values.fresh, any_code=values.any_code)
     if values.help:
         base = config.base if isinstance(config, Study) else config
         cli.parse_overrides(_define_flags(), argv, base)
         _print_help(values, f"Keys of {path.stem}:\n{cli.describe_keys(base)}")
     elif isinstance(config, Study) or values.sweep:
         if values.hosts or (hosts.wanted(None) and not values.shard):
-            raise UserError(
-                "A study's runs are shared out, not its steps. Give each host --shard=I/N."
-            )
+            raise UserError("A sweep cannot use --hosts. Give each machine --shard=I/N instead.")
         _run_study(config, sources, destination, argv)
     elif isinstance(config, Search):
         _refuse_extra(cli.parse_overrides(values, argv, config))
@@ -68,18 +66,18 @@ def _run(values: flags.FlagValues, argv: list[str]) -> None:
         _run_one(config, sources, destination, values.dry_run)
 
 
-def _run_one(config: AnyExperiment, sources: Sources, destination: Destination, dry: bool) -> None:
+def _run_one(config: AnyExperiment, sources: Sources, destination: Workdir, dry: bool) -> None:
     # These are slow to import, and not needed to answer mistakes.
     from research.experiments import jobs
     from research.reports.runs import summary
 
     done = jobs.dry_run(config) if dry else jobs.run(config, destination, sources)
-    if hosts.leads():
+    if hosts.is_main_process():
         print(printable(done if isinstance(done, str) else summary(done)))
 
 
-def _run_search(config: Search, destination: Destination, values: flags.FlagValues) -> None:
-    from research.experiments import search
+def _run_search(config: Search, destination: Workdir, values: flags.FlagValues) -> None:
+    from research.experiments.nas import search
 
     if values.dry_run:
         print(printable(search.dry_run(config)))
@@ -88,14 +86,17 @@ def _run_search(config: Search, destination: Destination, values: flags.FlagValu
 
 
 def _run_study(
-    config: AnyExperiment | Study, sources: Sources, destination: Destination, argv: list[str]
+    config: AnyExperiment | Study, sources: Sources, destination: Workdir, argv: list[str]
 ) -> None:
     values = _define_flags()
     overrides, extra = cli.collect_overrides(values, argv)
     _refuse_extra(extra)
     axes, shard = cli.parse_axes(values.sweep or []), _parse_shard(values.shard)
     if values.fresh and values.shard:
-        raise UserError("With --fresh each shard would begin its own folder. Give a new --workdir.")
+        raise UserError(
+            "--fresh cannot be used with --shard, because each shard would start its own folder. "
+            "Give a new --workdir."
+        )
     study = config if isinstance(config, Study) else Study(config)
     with log.quiet():
         members = members_of(study, overrides, axes)
@@ -109,9 +110,9 @@ def _run_study(
     if all(member.seed is None for member in members) and len(axes.get("seed", ())) > 1:
         log.info("The seed changes nothing here, so each variant runs once. Try data.seed.")
 
-    from research.experiments import sweep
+    from research.experiments.sweeps import sweep
 
-    request = sweep.Request(study, members, sources, values.final, shard, remarks)
+    request = sweep.SweepRequest(study, members, sources, values.final, shard, remarks)
     if values.dry_run:
         print(printable(sweep.dry_run(request)))
     else:

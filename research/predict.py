@@ -65,12 +65,12 @@ def _readable(files: list[str], answers: Iterable[Any]) -> Iterator[tuple[str, A
 
 
 def _print_predictions(answers: Iterable[tuple[str, Any]]) -> int:
-    from research.runs.folder import inert
+    from research.base.csv_text import escape_formula
 
     writer, count = csv.writer(sys.stdout, lineterminator="\n"), 0
     writer.writerow(("file", "prediction", "probability"))
     for file, answer in answers:
-        writer.writerow(map(inert, (file, *answer)))
+        writer.writerow(map(escape_formula, (file, *answer)))
         count += 1
     return count
 

@@ -9,7 +9,7 @@ from research.base import log, remote
 from research.base.errors import UserError, check_choice
 from research.base.log import printable
 from research.runs.folder import RunFolder
-from research.runs.scores import SCORES
+from research.runs.scores import METRICS
 
 
 def main(argv: list[str]) -> None:
@@ -21,13 +21,15 @@ def main(argv: list[str]) -> None:
         "Of the table that is printed: text, csv, markdown or latex.",
         values,
     )
-    flags.DEFINE_string("metric", None, f"What to compare: {', '.join(SCORES)}.", values)
+    flags.DEFINE_string("metric", None, f"What to compare: {', '.join(METRICS)}.", values)
     flags.DEFINE_string(
         "baseline", None, "The label of the variant to take differences from.", values
     )
     flags.DEFINE_boolean("any_code", False, "Pool runs that different code computed.", values)
     if "--final" in argv:
-        raise UserError("Reports never evaluate. Add --final to the study's own command.")
+        raise UserError(
+            "research.report does not test runs. Add --final to the study's own command."
+        )
     folders = [RunFolder(remote.local(path)) for path in cli.parse(values, argv)]
     if values.help:
         print(__doc__, f"Flags:\n{cli.describe_flags(values)}", sep="\n\n")
@@ -35,7 +37,7 @@ def main(argv: list[str]) -> None:
     if not folders:
         raise UserError("Give one or more run folders or study folders. See --help.")
     if values.metric is not None:
-        check_choice("metric", values.metric, list(SCORES))
+        check_choice("metric", values.metric, list(METRICS))
 
     from research.experiments import reporting  # Slow to import, and not needed to answer mistakes.
 

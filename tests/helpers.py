@@ -20,7 +20,7 @@ from research.data.config import DataConfig
 from research.data.dataset import load_dataset
 from research.experiments import jobs
 from research.experiments.configs import TrainExperiment
-from research.runs.claim import Destination
+from research.runs.workdir import Workdir
 
 ROOT = Path(__file__).parent.parent
 HOSTILE = (
@@ -162,7 +162,7 @@ def training_config(source="blobs.npz", **keys):
 
 
 def trained(source="blobs.npz", workdir="run", **keys):
-    jobs.run(training_config(source, **keys), Destination("test", str(workdir)))
+    jobs.run(training_config(source, **keys), Workdir("test", str(workdir)))
     return research.load(workdir)
 
 

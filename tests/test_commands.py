@@ -77,7 +77,7 @@ def test_help_lists_the_configs_and_a_configs_keys(command):
             "typo.py line 4: Unknown config key 'temprature'. Did you mean 'temp",
         ),
         (["--config=knn", "--hosts=2/2@here:1"], "--hosts must be auto, slurm or I/N@"),
-        (["--config=knn", "--sweep=k=1,2", "--hosts=auto"], "Give each host --shard"),
+        (["--config=knn", "--sweep=k=1,2", "--hosts=auto"], "Give each machine --shard"),
         (["--config=empty.py"], "must define get_config()"),
     ],
 )

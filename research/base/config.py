@@ -19,8 +19,8 @@ Keys = dict[str, tuple[dataclasses.Field, Any]]  # Each name's field and type.
 def option(default: Any, doc: str, **rules: float) -> Any:
     """A config field.
 
-    A number may be bounded by `least`, `most`, `above` and `below`. A `distinct` tuple drops its
-    repeats. A `first` key decides which other keys its section has.
+    A number may be bounded by `ge`, `le`, `gt` and `lt`, as in pydantic. A `distinct` tuple drops
+    its repeats. A `first` key decides which other keys its section has.
     """
     return dataclasses.field(default=default, metadata={"doc": doc, **rules})
 
@@ -215,10 +215,10 @@ def _number(value: Any, kind: type, key: str, field: dataclasses.Field) -> float
         raise UserError(f"{key} must be a {'whole ' * (kind is int)}number, not {value!r}.")
     bounds = field.metadata
     for name, words, holds in (
-        ("least", "at least", number >= bounds.get("least", -math.inf)),
-        ("most", "at most", number <= bounds.get("most", math.inf)),
-        ("above", "above", number > bounds.get("above", -math.inf)),
-        ("below", "below", number < bounds.get("below", math.inf)),
+        ("ge", "at least", number >= bounds.get("ge", -math.inf)),
+        ("le", "at most", number <= bounds.get("le", math.inf)),
+        ("gt", "above", number > bounds.get("gt", -math.inf)),
+        ("lt", "below", number < bounds.get("lt", math.inf)),
     ):
         if not holds:
             raise UserError(f"{key} must be {words} {bounds[name]}, not {number}.")

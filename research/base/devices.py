@@ -68,7 +68,10 @@ def only(device: Any) -> Iterator[None]:
 def make_mesh() -> Mesh:
     """Every device of every host, along one axis that batches are split over."""
     if jax.process_count() != hosts.count():
-        raise UserError("This is one of several hosts. Run on all of them, with --hosts=auto.")
+        raise UserError(
+            "JAX found that this machine is one of several hosts. Run the same command on all of "
+            "them, with --hosts=auto."
+        )
     return local_mesh() if hosts.count() == 1 else Mesh(np.array(jax.devices()), (AXIS,))
 
 

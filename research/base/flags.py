@@ -143,7 +143,10 @@ def parse_overrides(values: flags.FlagValues, argv: Sequence[str], config: Secti
     now = {setting.key: setting.value for setting in settings(config)}
     for key, value in given.items():
         if now[key] is None and value not in ("None", ""):
-            raise UserError(f"--config.{key} is undone by another flag. Give only one of them.")
+            raise UserError(
+                f"--config.{key} is undone by another flag, which clears that key. Give only one "
+                "of them."
+            )
     return arguments
 
 

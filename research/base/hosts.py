@@ -30,7 +30,7 @@ def count() -> int:
     return _place.among
 
 
-def leads() -> bool:
+def is_main_process() -> bool:
     """The leader alone reads and writes the run folder."""
     return _place.number == 0
 
@@ -92,13 +92,13 @@ def gather[Value](value: Value) -> list[Value]:
     return [wire.decode(content) for content in received]
 
 
-def by_leader[Value](work: Callable[[], Value]) -> Value:
+def from_main_process[Value](work: Callable[[], Value]) -> Value:
     """The leader's result on every host, or its `UserError`."""
     if count() == 1:
         return work()
     result, fault = None, None
     try:
-        result = work() if leads() else None
+        result = work() if is_main_process() else None
     except (UserError, OSError) as error:
         fault = str(error)
     result, fault = gather((result, fault))[0]
@@ -117,7 +117,10 @@ def in_shares(total: int, work: Callable[[np.ndarray], np.ndarray]) -> np.ndarra
 def require_same(value: object, what: str) -> None:
     found = gather(value)
     if others := [number for number, own in enumerate(found) if own != found[0]]:
-        raise UserError(f"Hosts 0 and {others[0]} differ in {what}. Give them all the same.")
+        raise UserError(
+            f"Hosts 0 and {others[0]} differ in {what}. Every host needs the same command, code "
+            "and data."
+        )
 
 
 def _watch_native_errors() -> None:

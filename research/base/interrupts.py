@@ -24,7 +24,7 @@ def stop_the_rest() -> None:
 def answer(message: str = "Stopped.", elsewhere: int = 0) -> None:
     """Raises `Stopped` if a signal is being held back, here or on another host."""
     if number := elsewhere or pending():
-        raise Stopped(f"{message} The same command continues.", number)
+        raise Stopped(f"{message} The same command continues the run.", number)
 
 
 @contextlib.contextmanager

@@ -55,5 +55,5 @@ def printable(text: str) -> str:
 
 
 def _log(level: int, message: str) -> None:
-    if hosts.leads():
+    if hosts.is_main_process():
         LOGGER.log(level, printable(message), stacklevel=3)

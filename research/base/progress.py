@@ -20,7 +20,7 @@ def progress(
     title: str, total: int, always: bool = False, done: int = 0
 ) -> Iterator[Callable[[int], None]]:
     """Yields `advance(count)`. With `always`, the progress is shown even under `log.quiet`."""
-    if (log.is_quiet() and not always) or not hosts.leads():
+    if (log.is_quiet() and not always) or not hosts.is_main_process():
         yield lambda count: None
         return
     start = last_line = time.monotonic()

@@ -39,7 +39,7 @@ def local(name: str | os.PathLike[str]) -> Path:
     if parts[1] == "file":
         return Path("/", parts[2])
     if ".." in parts[2].split("/"):
-        raise UserError(f"{name} has `..` in it. Spell it out.")
+        raise UserError(f"{name} contains `..`. Give the URL without it.")
     path = _copies() / parts[1] / parts[2]
     if not path.exists():
         pull(path)
@@ -99,7 +99,7 @@ def push(path: Path) -> None:
     with _lock, _storage(url) as (system, key):
         if folder in _owned and system.cat_file(f"{key}/{_OWNER}") != _owned[folder]:
             _forget(folder)  # Or a push of its study would send it.
-            raise BusyError(f"Another process has taken over {url}. Leaving it to that one.")
+            raise BusyError(f"Another process has taken over {url}, so this one stops.")
         files = [f for f in folder.rglob("*") if f.is_file() and not f.name.startswith(".")]
         for file in sorted(files, key=lambda file: file.name == _LAST):
             if _known.get(file) != (stamp := _stamp(file)):

@@ -16,8 +16,8 @@ class DataConfig(Section):
     image_size: int | None = option(
         None,
         "The height and width to resize images to. Unset, small images keep their size.",
-        least=1,
-        below=4097,
+        ge=1,
+        lt=4097,
     )
     resize: Literal["auto", "squash", "crop"] = option(
         "auto",
@@ -27,29 +27,29 @@ class DataConfig(Section):
     crop_fraction: float | None = option(
         None,
         "The share of the resized side that the centre crop keeps. Unset, all or a checkpoint's.",
-        least=0.1,
-        most=1,
+        ge=0.1,
+        le=1,
     )
     value_range: tuple[float, ...] | None = option(
         None,
         "LOW,HIGH: the values that become black and white in image files of over 8 bits. Unset, "
         "the range of the training images.",
     )
-    shots: int | None = option(None, "Train on this many examples of each class.", least=1)
-    train_limit: int | None = option(None, "Train on a stratified subset of this size.", least=1)
+    shots: int | None = option(None, "Train on this many examples of each class.", ge=1)
+    train_limit: int | None = option(None, "Train on a stratified subset of this size.", ge=1)
     validation_limit: int | None = option(
-        None, "Validate on a stratified subset of this size.", least=1
+        None, "Validate on a stratified subset of this size.", ge=1
     )
-    test_limit: int | None = option(None, "Test on a stratified subset of this size.", least=1)
-    seed: int = option(0, "Fixes splits, limits and folds.", least=0)
+    test_limit: int | None = option(None, "Test on a stratified subset of this size.", ge=1)
+    seed: int = option(0, "Fixes splits, limits and folds.", ge=0)
     validation_fraction: float = option(
-        0.1, "The share cut for validation if the source has none.", above=0, below=1
+        0.1, "The share cut for validation if the source has none.", gt=0, lt=1
     )
     hold_out: bool = option(
         False, "Never fit on the validation cut, not even k-NN or a linear model for its test."
     )
     test_fraction: float = option(
-        0.2, "The share cut for the test if the source has none.", above=0, below=1
+        0.2, "The share cut for the test if the source has none.", gt=0, lt=1
     )
     test_from: Literal["train", "validation"] = option(
         "train",
@@ -60,7 +60,7 @@ class DataConfig(Section):
         True, "Treat resaved, resized or retouched copies of an image as duplicates of it."
     )
     split_rules: int = option(
-        2, "1 reads labels and cuts splits as runs of format version 1 did.", least=1, most=2
+        2, "1 reads labels and cuts splits as runs of format version 1 did.", ge=1, le=2
     )
     classes: tuple[str, ...] | None = option(None, "Keep only these classes.", distinct=True)
     positive_class: str | None = option(None, "Set this class against all the others.")
@@ -79,7 +79,7 @@ class DataConfig(Section):
     train_split: str | None = option(None, "A TFDS split or slice, such as `train[:90%]`.")
     validation_split: str | None = option(None, "A TFDS split or slice.")
     test_split: str | None = option(None, "A TFDS split or slice.")
-    memory_gb: float = option(4.0, "Images that decode to more than this are streamed.", above=0)
+    memory_gb: float = option(4.0, "Images that decode to more than this are streamed.", gt=0)
 
     def resolve(self) -> None:
         """Spells the source so that it means the same from any working directory."""

@@ -14,11 +14,11 @@ from research.data import labels, splits
 from research.data.config import DataConfig
 from research.data.decoding import Decoded, decode_all, fits_in_memory
 from research.data.label_checks import check_classes
-from research.data.listing import SPLITS, TEST, TRAIN, VALIDATION, Listing
+from research.data.manifest import SPLITS, TEST, TRAIN, VALIDATION, Manifest
+from research.data.preprocessor import Preprocessor
 from research.data.sources import read_source
 from research.data.split import Split
 from research.data.stores import FeatureStore, Originals, StreamedStore, rows_at_once
-from research.data.view import View
 
 # Each use of data.seed draws from its own stream.
 _TEST_CUT, _VALIDATION_CUT, _FOLDS, _LIMITS = range(4)
@@ -32,7 +32,7 @@ class Dataset:
     test: Split
     class_names: tuple[str, ...]  # Empty for regression.
     originals: Originals | None  # By the store's rows. None for feature vectors.
-    view: View
+    preprocessor: Preprocessor
     identity: str  # Of the whole source, however it is resized, limited or cut.
     group_column: str
     cautions: tuple[str, ...]  # What a reader of its scores must know.
@@ -79,8 +79,8 @@ class Dataset:
             if len(np.unique(folds)) == count:
                 return folds
         raise UserError(
-            f"{len(self.train):,} training examples cannot fill {count} folds, with duplicates "
-            "and groups kept whole. Lower folds."
+            f"{len(self.train):,} training examples cannot fill {count} folds, because the copies "
+            "of an image and the members of a group must share a fold. Lower folds."
         )
 
     @property
@@ -97,7 +97,7 @@ class Dataset:
         features = {"features": store.shape[0]} if isinstance(store, FeatureStore) else {}
         return {
             "class_names": list(self.class_names),
-            "preprocessing": self.view.describe() | features,
+            "preprocessing": self.preprocessor.describe() | features,
             "counts": {name: len(split) for name, split in present.items()},
             "dataset": self.identity,
             "content": _content(list(present.values())),
@@ -128,7 +128,7 @@ def _content(splits: list[Split]) -> str:
     return xxhash.xxh3_128_hexdigest(digests[order].tobytes() + labels[order].tobytes())
 
 
-def list_examples(config: DataConfig) -> Listing:
+def list_examples(config: DataConfig) -> Manifest:
     """The source's labelled examples, of the chosen classes."""
     config.resolve()
     examples = labels.unify_spellings(read_source(config))
@@ -140,7 +140,7 @@ def list_examples(config: DataConfig) -> Listing:
     return examples
 
 
-def with_test_split(examples: Listing, config: DataConfig) -> Listing:
+def with_test_split(examples: Manifest, config: DataConfig) -> Manifest:
     """Applies `data.test_from`."""
     present = set(examples.splits)
     if config.test_from == TRAIN or TEST in present or VALIDATION not in present:
@@ -152,18 +152,22 @@ def with_test_split(examples: Listing, config: DataConfig) -> Listing:
     return dataclasses.replace(examples, splits=where)
 
 
-def apply_limits(examples: Listing, config: DataConfig) -> Listing:
+def apply_limits(examples: Manifest, config: DataConfig) -> Manifest:
     return examples.take(within_limits(examples.splits, labels.number_classes(examples)[1], config))
 
 
-def load_dataset(config: DataConfig, view: View | None = None, fit_range: bool = True) -> Dataset:
+def load_dataset(
+    config: DataConfig, preprocessor: Preprocessor | None = None, fit_range: bool = True
+) -> Dataset:
     """With a `view`, the examples are as a trained model takes them. See `decode_all`."""
     examples = list_examples(config)
     if problem := labels.untrained_classes(examples):
         raise UserError(problem)
     class_names, targets = labels.number_classes(examples)
     if len(class_names) == 1:
-        raise UserError(f"{config.source} has one class, {class_names[0]!r}. It takes two or more.")
+        raise UserError(
+            f"{config.source} has one class, {class_names[0]!r}. Classification needs two or more."
+        )
     hosts.require_same(identity := examples.identity(), "the files of the source")
 
     # A cut must see every training example to find the copies. Otherwise only what is used is read.
@@ -173,7 +177,7 @@ def load_dataset(config: DataConfig, view: View | None = None, fit_range: bool =
     cuts = sets_aside or TEST not in examples.splits
     kept = within_limits(examples.splits, targets, config, SPLITS[1:] if cuts else SPLITS)
     examples, targets = examples.take(kept), targets[kept]
-    decoded = decode_all(examples, config, view, fit_range)
+    decoded = decode_all(examples, config, preprocessor, fit_range)
     decoded.check(examples, config.source)
     everything = Split.of(examples, decoded, targets, config.near_copies)
     _check_links(everything, examples)
@@ -183,12 +187,20 @@ def load_dataset(config: DataConfig, view: View | None = None, fit_range: bool =
     kept = kept[where[kept] != ""]
     everything, where = everything.take(kept), where[kept]
     if _now_fits(decoded, len(kept), config):
-        decoded = decode_all(examples.take(kept), config, decoded.view, fit_range=False)
+        decoded = decode_all(examples.take(kept), config, decoded.preprocessor, fit_range=False)
         everything = dataclasses.replace(everything, store=decoded.store, rows=np.arange(len(kept)))
 
     train, validation, test = (everything.take(where == name) for name in SPLITS)
     data = Dataset(
-        *(config, train, validation or None, test, class_names, decoded.whole, decoded.view),
+        *(
+            config,
+            train,
+            validation or None,
+            test,
+            class_names,
+            decoded.whole,
+            decoded.preprocessor,
+        ),
         *(identity, examples.group_column, tuple(cautions)),
     )
     _announce(data)
@@ -240,7 +252,7 @@ def _now_fits(decoded: Decoded, count: int, config: DataConfig) -> bool:
     )
 
 
-def _check_links(everything: Split, examples: Listing) -> None:
+def _check_links(everything: Split, examples: Manifest) -> None:
     """Two copies with different labels are label noise, but one file cannot be in two classes."""
     order = np.lexsort((everything.labels, everything.digests))
     digests, targets = everything.digests[order], everything.labels[order]
@@ -296,16 +308,19 @@ def _cut(pool: Split, name: str, fraction: float, seed: tuple[int, int]) -> np.n
     held_out = pool.partition([1 - fraction, fraction], seed) == 1
     if not held_out.any() or held_out.all():
         raise UserError(
-            f"{len(pool):,} training examples are too few to cut a {name} split of {fraction:.0%}, "
-            f"with copies and groups kept whole. Add data, or change data.{name}_fraction. If "
-            "different images have been taken for copies, set data.near_copies=false."
+            f"{len(pool):,} training examples are too few to cut a {name} split of "
+            f"{fraction:.0%}, because copies and groups must stay in one split. Add data, or "
+            f"change data.{name}_fraction. If different images were mistaken for copies, set "
+            "data.near_copies=false."
         )
     return held_out
 
 
 def _shots(targets: np.ndarray, count: int, seed: int) -> np.ndarray:
     if targets.dtype.kind == "f":
-        raise UserError("data.shots needs classes, and these are numbers. Use data.train_limit.")
+        raise UserError(
+            "data.shots needs classes, but the labels are regression targets. Use data.train_limit."
+        )
     if (fewest := np.unique_counts(targets).counts.min()) < count:
         raise UserError(f"data.shots={count} is more than the smallest class has: {fewest:,}.")
     return splits.first_of_each(targets, count, (seed, _LIMITS))

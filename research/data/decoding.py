@@ -19,11 +19,11 @@ from research.base.progress import progress
 from research.data import bands, copies, images, value_range
 from research.data.cache import Arrays, cached, source_of
 from research.data.config import DataConfig
-from research.data.images import Framing, Options, Original, Shape, UnreadableError
-from research.data.listing import TRAIN, EncodedImages, Listing
+from research.data.images import Options, Original, ResizeConfig, Shape, UnreadableError
+from research.data.manifest import TRAIN, EncodedImages, Manifest
+from research.data.preprocessor import Preprocessor, resize_options
 from research.data.stores import MemoryStore, Originals, Store, StreamedStore, require_grain
 from research.data.value_range import OutOfRangeError, ValueRange
-from research.data.view import View, resize_options
 
 # Without data.image_size, images keep the size that most of them have, up to the first of
 # these. Otherwise they get the second.
@@ -44,17 +44,17 @@ class Decoded:
     """The rows are the listing's."""
 
     store: Store
-    view: View
+    preprocessor: Preprocessor
     digests: np.ndarray  # Of each example as the model sees it or, under a framing, of all of it.
     hashes: copies.Hashes
     originals: Sequence[Original]  # Empty for feature vectors.
-    faults: dict[int, str]  # Why each unreadable row is.
+    errors: dict[int, str]  # Why each unreadable row is.
     whole: Originals | None  # None for feature vectors.
 
-    def check(self, examples: Listing, source: str) -> None:
-        if self.faults:
-            lines = [f"\n  {examples.names[row]}: {why}" for row, why in self.faults.items()]
-            far = any("are far outside" in why for why in self.faults.values())
+    def check(self, examples: Manifest, source: str) -> None:
+        if self.errors:
+            lines = [f"\n  {examples.names[row]}: {why}" for row, why in self.errors.items()]
+            far = any("are far outside" in why for why in self.errors.values())
             clipping = ", or set data.value_range to clip its values" if far else ""
             raise UserError(
                 f"Repair or remove what cannot be read in {source}{clipping}:{''.join(lines)}"
@@ -70,16 +70,22 @@ class _Pass(NamedTuple):
 
 
 def decode_all(
-    examples: Listing, config: DataConfig, view: View | None = None, fit_range: bool = True
+    examples: Manifest,
+    config: DataConfig,
+    preprocessor: Preprocessor | None = None,
+    fit_range: bool = True,
 ) -> Decoded:
     """Without a `view`, the training images and the config decide the shape.
 
     With `fit_range` they decide the range of values too, and otherwise the view's stays.
     """
     shape, options = None, resize_options(config)
-    if view:
-        view.check_source(examples.inputs)
-        shape, options = Shape(*view.shape) if len(view.shape) == 3 else None, view.options
+    if preprocessor:
+        preprocessor.check_source(examples.inputs)
+        shape, options = (
+            Shape(*preprocessor.shape) if len(preprocessor.shape) == 3 else None,
+            preprocessor.options,
+        )
     if fit_range:
         options = options._replace(value_range=None)
     if isinstance(examples.inputs, np.ndarray):
@@ -95,36 +101,38 @@ def decode_all(
         *(config.image_size, config.memory_gb, shape, options, fit_range),
     )
     # The stamp is taken before the files are read, so an edit in between is noticed next time.
-    survey = cached(
+    scan = cached(
         f"{recipe}{settings}{files.stamp(examples.numbers)}",
         lambda: _decode_files(files, examples, config, shape, options, fit_range),
-        worth_keeping=lambda survey: not survey["faults"],
+        worth_keeping=lambda scan: not scan["faults"],
     )
-    if len(found := survey["value_range"]):
+    if len(found := scan["value_range"]):
         fitted = ValueRange(*map(float, found[:2]), *map(bool, found[2:]))  # type: ignore[arg-type]
         options = options._replace(value_range=fitted)
-    _mention_changes(survey, examples, options.value_range)
-    whole = Originals(files, examples.numbers, examples.names, survey["sizes"], options)
-    shape = _shape(survey)
+    _mention_changes(scan, examples, options.value_range)
+    whole = Originals(files, examples.numbers, examples.names, scan["sizes"], options)
+    shape = _shape(scan)
     return Decoded(
-        MemoryStore(survey["pixels"]) if "pixels" in survey else StreamedStore(whole, shape),
-        View(tuple(shape), "uint8", *options),
-        survey["digests"],
-        survey["hashes"],
-        _originals(survey),
-        dict(survey["faults"]),
+        MemoryStore(scan["pixels"]) if "pixels" in scan else StreamedStore(whole, shape),
+        Preprocessor(tuple(shape), "uint8", *options),
+        scan["digests"],
+        scan["hashes"],
+        _originals(scan),
+        dict(scan["faults"]),
         whole,
     )
 
 
-def digests_in(view: View, originals: Originals, rows: np.ndarray) -> np.ndarray:
+def digests_in(preprocessor: Preprocessor, originals: Originals, rows: np.ndarray) -> np.ndarray:
     """What `decode_all` would give these rows for another view. Blank, if it refuses them."""
-    shape = _whole(Shape(*view.shape)) if view.framing else Shape(*view.shape)
-    other = dataclasses.replace(originals, options=view.options)
+    shape = (
+        _whole(Shape(*preprocessor.shape)) if preprocessor.framing else Shape(*preprocessor.shape)
+    )
+    other = dataclasses.replace(originals, options=preprocessor.options)
 
     def digest(row: int) -> bytes:
         try:
-            return _digest(other.read(row, shape), view.framing)
+            return _digest(other.read(row, shape), preprocessor.framing)
         except (UserError, UnreadableError):
             return b""
 
@@ -144,13 +152,13 @@ def fits_in_memory(
     return not (options.framing and enlarged and optional.is_installed("grain"))
 
 
-def _mention_changes(survey: Arrays, examples: Listing, values: ValueRange | None) -> None:
-    if len(animations := examples.names[survey["animated"]]):
+def _mention_changes(scan: Arrays, examples: Manifest, values: ValueRange | None) -> None:
+    if len(animations := examples.names[scan["animated"]]):
         log.warning(
             f"Only the first frame of each animation is used: {listing(list(animations), 3)}."
         )
-    if (deep := ~np.isnan(survey["spans"][:, 0])).any() and values:
-        others = f" The {np.sum(~deep):,} with 8 bits are left as they are." * (not deep.all())
+    if (deep := ~np.isnan(scan["spans"][:, 0])).any() and values:
+        others = "" if deep.all() else f" The {np.sum(~deep):,} with 8 bits are left as they are."
         log.info(f"Scaled {deep.sum():,} images of over 8 bits from the range {values}.{others}")
 
 
@@ -170,7 +178,7 @@ def _choose_shape(originals: Sequence[Original], config: DataConfig) -> Shape:
 
 def _decode_files(
     files: EncodedImages,
-    examples: Listing,
+    examples: Manifest,
     config: DataConfig,
     given: Shape | None,
     options: Options,
@@ -187,28 +195,28 @@ def _decode_files(
     trial = _Pass(Shape(1, 1, 3), first_options._replace(framing=None), keep=False)
     guess = _decode_batch([files[number] for number in few], trial)
 
-    def shape_for(survey: Arrays, rows: Sequence[int]) -> Shape:
+    def shape_for(scan: Arrays, rows: Sequence[int]) -> Shape:
         if given:
             return given
-        originals = _originals(survey)
+        originals = _originals(scan)
         return _choose_shape([originals[row] for row in rows if originals[row].mode], config)
 
     def decoded(shape: Shape, options: Options, final: bool) -> Arrays:
         keep = fits_in_memory(len(examples), shape, options, guess["sizes"], config) and final
         return _decode_pass(files, examples.numbers, _Pass(shape, options, keep))
 
-    def needs_range(survey: Arrays) -> bool:
-        return fit_range and not np.isnan(survey["spans"]).all()
+    def needs_range(scan: Arrays) -> bool:
+        return fit_range and not np.isnan(scan["spans"]).all()
 
-    survey = decoded(shape_for(guess, range(len(few))), first_options, not needs_range(guess))
-    shape = shape_for(survey, deciding.tolist())
+    scan = decoded(shape_for(guess, range(len(few))), first_options, not needs_range(guess))
+    shape = shape_for(scan, deciding.tolist())
     if fit_range:
-        readable = deciding[survey["modes"][deciding] != ""]
-        options = options._replace(value_range=value_range.fit_to_images(survey["spans"][readable]))
-    if shape != _shape(survey) or needs_range(survey):
-        del survey
-        survey = decoded(shape, options, final=True)
-    return survey | {"value_range": np.array(options.value_range or (), float)}
+        readable = deciding[scan["modes"][deciding] != ""]
+        options = options._replace(value_range=value_range.fit_to_images(scan["spans"][readable]))
+    if shape != _shape(scan) or needs_range(scan):
+        del scan
+        scan = decoded(shape, options, final=True)
+    return scan | {"value_range": np.array(options.value_range or (), float)}
 
 
 def _decode_pass(files: EncodedImages, numbers: np.ndarray, settings: _Pass) -> Arrays:
@@ -229,17 +237,17 @@ def _decode_share(files: EncodedImages, numbers: np.ndarray, settings: _Pass) ->
     jobs = ([files[number] for number in numbers[start : start + size]] for start in starts)
     parallel_map = process_map if count >= _FILES_FOR_PROCESSES else thread_map
     batches = parallel_map(functools.partial(_decode_batch, settings=settings), jobs)
-    survey = _empty_survey(count, settings)
+    scan = _empty_scan(count, settings)
     with progress("Decoding images", count) as advance:
         for start, batch in zip(starts, batches, strict=True):
             for name in batch.keys() - _OF_THE_WHOLE:
-                survey[name][start : start + size] = batch[name]
-            survey["faults"] += [(start + row, fault) for row, fault in batch["faults"]]
+                scan[name][start : start + size] = batch[name]
+            scan["faults"] += [(start + row, fault) for row, fault in batch["faults"]]
             advance(len(batch["digests"]))
-    return survey
+    return scan
 
 
-def _empty_survey(count: int, settings: _Pass) -> Arrays:
+def _empty_scan(count: int, settings: _Pass) -> Arrays:
     return {
         "shape": tuple(settings.shape),
         "digests": np.zeros(count, "S16"),
@@ -253,22 +261,22 @@ def _empty_survey(count: int, settings: _Pass) -> Arrays:
 
 
 def _decode_batch(files: Sequence[str | bytes], settings: _Pass) -> Arrays:
-    (shape, options, keep), survey = settings, _empty_survey(len(files), settings)
+    (shape, options, keep), scan = settings, _empty_scan(len(files), settings)
     unhashed = collections.defaultdict[tuple[int, ...], dict[int, np.ndarray]](dict)  # By shape.
     for row, file in enumerate(files):
         try:
             picture = images.read(file, shape, options)
-            height, width, survey["modes"][row] = picture.original
-            survey["sizes"][row], survey["animated"][row] = (height, width), picture.animated
+            height, width, scan["modes"][row] = picture.original
+            scan["sizes"][row], scan["animated"][row] = (height, width), picture.animated
             if picture.span is not None:
-                survey["spans"][row] = picture.span
+                scan["spans"][row] = picture.span
             pixels = picture.pixels(_whole(shape) if options.framing else shape, options)
         except UnreadableError as error:
-            survey["faults"].append((row, str(error)))
+            scan["faults"].append((row, str(error)))
             continue
-        survey["digests"][row] = _digest(pixels, options.framing)
+        scan["digests"][row] = _digest(pixels, options.framing)
         if keep:
-            survey["pixels"][row] = picture.pixels(shape, options) if options.framing else pixels
+            scan["pixels"][row] = picture.pixels(shape, options) if options.framing else pixels
         if min(height, width) >= copies.SMALLEST_SIDE:
             is_whole = pixels.shape == (height, width, picture.original.channels)
             as_it_is = is_whole and max(height, width) <= copies.LARGEST_SIDE
@@ -276,30 +284,30 @@ def _decode_batch(files: Sequence[str | bytes], settings: _Pass) -> Arrays:
             unhashed[small.shape][row] = small
     with one_blas_thread:
         for by_row in unhashed.values():
-            survey["hashes"][list(by_row)] = copies.hash_images(np.array(list(by_row.values())))
-    return survey
+            scan["hashes"][list(by_row)] = copies.hash_images(np.array(list(by_row.values())))
+    return scan
 
 
 def _whole(shape: Shape) -> Shape:
     return Shape(0, 0, shape.channels)
 
 
-def _digest(pixels: np.ndarray, framing: Framing | None) -> bytes:
+def _digest(pixels: np.ndarray, framing: ResizeConfig | None) -> bytes:
     """Whole images differ in shape, and the same bytes in rows of another length are another."""
     return xxhash.xxh3_128_digest(np.ascontiguousarray(pixels).data, len(pixels) if framing else 0)
 
 
-def _shape(survey: Arrays) -> Shape:
-    return Shape(*map(int, survey["shape"]))
+def _shape(scan: Arrays) -> Shape:
+    return Shape(*map(int, scan["shape"]))
 
 
-def _originals(survey: Arrays) -> list[Original]:
-    return list(map(Original, *survey["sizes"].T.tolist(), survey["modes"].tolist()))
+def _originals(scan: Arrays) -> list[Original]:
+    return list(map(Original, *scan["sizes"].T.tolist(), scan["modes"].tolist()))
 
 
 def _from_array(
     inputs: np.ndarray,
-    examples: Listing,
+    examples: Manifest,
     config: DataConfig,
     shape: Shape | None,
     options: Options,
@@ -313,7 +321,7 @@ def _from_array(
     sound = np.ones(len(array), bool)
     if array.dtype.kind == "f":
         sound = np.isfinite(array).reshape(len(array), -1).all(axis=1)
-    faults = {
+    errors = {
         row: "{} row {} holds NaN or infinity".format(*examples.names[row].split("/"))
         for row in np.flatnonzero(~sound).tolist()
     }
@@ -324,9 +332,11 @@ def _from_array(
         if config.image_size or options.framing:
             key = "image_size" if config.image_size else "crop_fraction"
             raise UserError(f"These examples are feature vectors, so data.{key} does not apply.")
-        view = View(array.shape[1:], str(array.dtype), value_range=options.value_range)
+        preprocessor = Preprocessor(
+            array.shape[1:], str(array.dtype), value_range=options.value_range
+        )
         digests, hashes = _digests(array, None), copies.hash_images(array)
-        return Decoded(MemoryStore(array), view, digests, hashes, [], faults, None)
+        return Decoded(MemoryStore(array), preprocessor, digests, hashes, [], errors, None)
 
     height, width, channels = array.shape[1:]
     mode = {1: "L", 3: "RGB"}.get(channels, f"{channels} bands")
@@ -337,18 +347,18 @@ def _from_array(
     store: Store = MemoryStore(array)
     if options.framing or shape != array.shape[1:]:
         held = array.dtype != np.uint8 or fits_in_memory(len(array), shape, options, sizes, config)
-        resized = (images.conform(image, shape, options) for image in array)
+        resized = (images.resize_array(image, shape, options) for image in array)
         store = MemoryStore(np.stack(list(resized))) if held else StreamedStore(whole, shape)
     seen: Iterable[np.ndarray] = array
     if not options.framing:
         seen = store.array if isinstance(store, MemoryStore) else resized
     elif channels != shape.channels:
-        seen = (images.conform(image, _whole(shape)) for image in array)
+        seen = (images.resize_array(image, _whole(shape)) for image in array)
     digests = _digests(seen, options.framing)
     hashes = _hashes(array if sound.all() else np.nan_to_num(array, posinf=0, neginf=0))
-    view = View(tuple(shape), str(store.dtype), *options)
+    preprocessor = Preprocessor(tuple(shape), str(store.dtype), *options)
     originals = [Original(height, width, mode)] * len(array)
-    return Decoded(store, view, digests, hashes, originals, faults, whole)
+    return Decoded(store, preprocessor, digests, hashes, originals, errors, whole)
 
 
 def _hashes(array: np.ndarray) -> copies.Hashes:
@@ -371,5 +381,5 @@ def _fit_array(array: np.ndarray, splits: np.ndarray, sound: np.ndarray) -> Valu
     return fitted
 
 
-def _digests(examples: Iterable[np.ndarray], framing: Framing | None) -> np.ndarray:
+def _digests(examples: Iterable[np.ndarray], framing: ResizeConfig | None) -> np.ndarray:
     return np.array([_digest(example, framing) for example in examples], "S16")

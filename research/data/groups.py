@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from research.base import log
 from research.base.errors import UserError, listing
-from research.data.listing import words
+from research.data.manifest import words
 
 _ID_WORDS = {
     *("id", "ids", "uid", "uuid", "guid", "identifier", "mrn", "patient", "subject", "participant"),

@@ -58,7 +58,7 @@ class Original(NamedTuple):
         return 1 if self.mode in _GREY_MODES else 3
 
 
-class Framing(NamedTuple):
+class ResizeConfig(NamedTuple):
     """A checkpoint's way to a shape: resize the whole image, then crop its centre.
 
     It gives the very pixels that timm and transformers do.
@@ -76,7 +76,7 @@ Box = tuple[float, float, float, float]  # Left, top, right and bottom, as share
 class Options(NamedTuple):
     """How an image of any size and bit depth is brought to a shape and to 8 bits."""
 
-    framing: Framing | None = None
+    framing: ResizeConfig | None = None
     # Whether to resize the whole image, changing its aspect ratio, instead of cropping its centre.
     # Under a framing, that is done only to an image of which the crop would lose over half.
     squash: bool = False
@@ -182,7 +182,7 @@ def from_samples(samples: bands.Samples, value_range: ValueRange | None) -> Pict
     return Picture(layers, Original(layers[0].height, layers[0].width, mode), span)
 
 
-def conform(
+def resize_array(
     pixels: Shaped[np.ndarray, "h w c"],
     shape: Shape,
     options: Options = Options(),
@@ -268,13 +268,13 @@ def _resize(image: Image.Image, shape: Shape, options: Options, box: Box | None)
     if size == (0, 0) or (size == image.size and not framing):
         return image
     if options.squashes(image.height, image.width, shape):
-        return image.resize(size, Image.Resampling[(framing or Framing()).filter.upper()])
+        return image.resize(size, Image.Resampling[(framing or ResizeConfig()).filter.upper()])
     if framing:
         return _frame(image, size, framing)
     return ImageOps.fit(image, size, Image.Resampling.BICUBIC)
 
 
-def _frame(image: Image.Image, size: tuple[int, int], framing: Framing) -> Image.Image:
+def _frame(image: Image.Image, size: tuple[int, int], framing: ResizeConfig) -> Image.Image:
     own, resample = np.array(image.size), Image.Resampling[framing.filter.upper()]
     resized = (np.divide(size, framing.kept) + 1e-9).astype(int)
     if not framing.squash:

@@ -4,7 +4,7 @@ import re
 
 from research.base.errors import UserError
 from research.data.config import DataConfig
-from research.data.listing import FOLDER, Listing, words
+from research.data.manifest import FOLDER, Manifest, words
 
 _MANY_VALUES = 10
 _NAMES_OF_CLASSES = {
@@ -14,7 +14,7 @@ _NAMES_OF_CLASSES = {
 _NAMES_OF_EITHER = {"label", "labels", "target", "targets", "y", FOLDER}
 
 
-def check_classes(examples: Listing, config: DataConfig) -> None:
+def check_classes(examples: Manifest, config: DataConfig) -> None:
     """`data.target=class`, or the source's own list of classes, settles that they are classes."""
     if not examples.has_classes or examples.class_order or config.split_rules == 1:
         return

@@ -11,7 +11,7 @@ import numpy as np
 from research.base import log
 from research.base.errors import UserError, listing, suggestion
 from research.data.config import DataConfig
-from research.data.listing import SPLITS, TRAIN, Listing
+from research.data.manifest import SPLITS, TRAIN, Manifest
 
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 _MEASUREMENT = re.compile(r"[-+]?\d+([.,\s]\d+)+")
@@ -43,7 +43,7 @@ def as_texts(values: np.ndarray) -> list[str]:
 
 
 def interpret(texts: Sequence[str], config: DataConfig) -> np.ndarray:
-    """Labels as `Listing` holds them: class names, or float targets."""
+    """Labels as `Manifest` holds them: class names, or float targets."""
     cleaned = {text: clean(text) for text in set(texts)}
     texts, distinct = [cleaned[text] for text in texts], {*cleaned.values()} - {""}
     if infinite := distinct & {"inf", "-inf"}:
@@ -72,7 +72,7 @@ def in_order(names: Iterable[str]) -> list[str]:
     return sorted(names, key=int) if all(re.fullmatch(r"-?\d+", n) for n in names) else names
 
 
-def unify_spellings(examples: Listing) -> Listing:
+def unify_spellings(examples: Manifest) -> Manifest:
     """Gives class names that differ only in their Unicode form the commonest of their spellings."""
     if not examples.has_classes:
         return examples
@@ -88,7 +88,7 @@ def unify_spellings(examples: Listing) -> Listing:
     )
 
 
-def minus_one_is_a_label(examples: Listing, config: DataConfig) -> bool:
+def minus_one_is_a_label(examples: Manifest, config: DataConfig) -> bool:
     """Whether -1 in the training split is a class or a target. More often it means "unknown"."""
     training = examples.labels[examples.splits == TRAIN]
     if not examples.has_classes:
@@ -110,7 +110,7 @@ def minus_one_is_a_label(examples: Listing, config: DataConfig) -> bool:
     return False
 
 
-def drop_unlabelled(examples: Listing, keep_minus_one: bool) -> Listing:
+def drop_unlabelled(examples: Manifest, keep_minus_one: bool) -> Manifest:
     """Leaves out empty labels and -1. A held-out split with only -1 is always unlabelled."""
     labels = examples.labels
     hidden = labels == "" if examples.has_classes else np.isnan(labels)
@@ -125,12 +125,14 @@ def drop_unlabelled(examples: Listing, keep_minus_one: bool) -> Listing:
     return examples.take(np.flatnonzero(~hidden))
 
 
-def select_classes(examples: Listing, config: DataConfig) -> Listing:
+def select_classes(examples: Manifest, config: DataConfig) -> Manifest:
     """Applies `data.classes`, and then `data.positive_class`."""
     if config.classes is None and config.positive_class is None:
         return examples
     if not examples.has_classes:
-        raise UserError("These labels are numbers, so there are no classes to choose from.")
+        raise UserError(
+            "These labels are regression targets, so there are no classes to choose from."
+        )
 
     def find(name: str) -> str:
         known = in_order(set(examples.labels))
@@ -149,7 +151,7 @@ def select_classes(examples: Listing, config: DataConfig) -> Listing:
     return dataclasses.replace(examples, labels=labels, class_order=order)
 
 
-def number_classes(examples: Listing) -> tuple[tuple[str, ...], np.ndarray]:
+def number_classes(examples: Manifest) -> tuple[tuple[str, ...], np.ndarray]:
     """The class names and each example's class number, or no names and the float targets."""
     if not examples.has_classes:
         return (), examples.labels
@@ -160,7 +162,7 @@ def number_classes(examples: Listing) -> tuple[tuple[str, ...], np.ndarray]:
     return tuple(names), np.array([numbers[label] for label in examples.labels], np.int32)
 
 
-def untrained_classes(examples: Listing) -> str | None:
+def untrained_classes(examples: Manifest) -> str | None:
     """A sentence that names the classes which training lacks, if there are any."""
     if not examples.has_classes:
         return None

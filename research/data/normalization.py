@@ -34,7 +34,7 @@ class Normalization:
         shape, eight_bit = train.store.shape, train.store.dtype == np.uint8
         if method == "unit" and (eight_bit or isinstance(train.store, FeatureStore)):
             return cls((0.0,), (255.0 if eight_bit else 1.0,), eight_bit)
-        train = train.spread(max(1000, _MOST_VALUES // math.prod(shape)))
+        train = train.subsample(max(1000, _MOST_VALUES // math.prod(shape)))
         # Summing about one real value leaves a constant feature with exactly no variance.
         origin = next(train.batches(1)).reshape(-1, shape[-1])[0].astype(float)
         sums, squares, count = 0.0, 0.0, len(train) * math.prod(shape[:-1])
@@ -43,9 +43,7 @@ class Normalization:
             sums, squares = sums + values.sum(axis=1), squares + np.square(values).sum(axis=1)
         std = np.sqrt(np.maximum(squares / count - np.square(sums / count), 0))
         mean = origin + sums / count
-        if (
-            method == "unit"
-        ):  # A linear model's bias makes up for a shift, so its optimum is the same.
+        if method == "unit":  # A linear model's bias absorbs a shift, so its optimum is the same.
             offsets = np.where(np.abs(mean) > _LARGE_OFFSET * np.where(std > 0, std, 1), mean, 0)
             return cls(tuple(offsets.tolist()), (1.0,) * len(offsets), eight_bit)
         return cls(tuple(mean.tolist()), tuple(np.where(std > 0, std, 1).tolist()), eight_bit)
@@ -64,12 +62,12 @@ class Normalization:
         bias = layer["bias"] - (np.array(self.mean)[:, None] * kernel).sum(axis=0)
         return {"kernel": kernel.astype(np.float32), "bias": bias.astype(np.float32)}
 
-    def undo(self, inputs: np.ndarray) -> np.ndarray:
+    def denormalize(self, inputs: np.ndarray) -> np.ndarray:
         values = inputs * np.array(self.std) + np.array(self.mean)
         return values.round().clip(0, 255).astype(np.uint8) if self.eight_bit else values
 
-    def stage(self, inputs: np.ndarray) -> np.ndarray:
-        """The host's part."""
+    def on_host(self, inputs: np.ndarray) -> np.ndarray:
+        """The first half of normalising. 8-bit data passes through unchanged."""
         if self.eight_bit:
             return inputs if inputs.dtype == np.uint8 else inputs.astype(np.float32)
         staged = np.empty(inputs.shape, np.float32)
@@ -79,8 +77,8 @@ class Normalization:
             staged[start : start + size] = (inputs[start : start + size] - mean) / std
         return staged
 
-    def finish(self, staged: ArrayLike) -> Array:
-        """The device's part."""
+    def on_device(self, staged: ArrayLike) -> Array:
+        """The second half of normalising, for what `on_host` returned."""
         values = jnp.asarray(staged, jnp.float32)
         if not self.eight_bit:
             return values

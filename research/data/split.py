@@ -11,13 +11,13 @@ from research.base import hosts
 from research.data import copies, splits
 from research.data.cache import cached, source_of
 from research.data.decoding import Decoded
-from research.data.listing import Listing
+from research.data.manifest import Manifest
 from research.data.stores import FeatureStore, Store
 
 _WORTH_CACHING = 5000  # Among fewer images, copies are found faster than a file is read.
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)  # It is hashed by identity, to key caches.
 class Split:
     store: Store
     rows: np.ndarray  # In the store.
@@ -29,7 +29,9 @@ class Split:
     copy_ids: np.ndarray  # Copies of one image share a number.
 
     @classmethod
-    def of(cls, examples: Listing, decoded: Decoded, labels: np.ndarray, near_copies: bool) -> Self:
+    def of(
+        cls, examples: Manifest, decoded: Decoded, labels: np.ndarray, near_copies: bool
+    ) -> Self:
         """Every example of a listing. Without `near_copies`, only exact copies count as such."""
         hashes = decoded.hashes if near_copies else np.zeros_like(decoded.hashes)
         copy_ids = _find_copies(decoded.digests, hashes, splits.strata(labels))
@@ -59,7 +61,7 @@ class Split:
             return dataclasses.replace(self, store=self.store.images)
         return self
 
-    def spread(self, most: int) -> Self:
+    def subsample(self, most: int) -> Self:
         """At most this many examples, evenly spaced."""
         return self.take(np.linspace(0, len(self) - 1, min(most, len(self))).round().astype(int))
 

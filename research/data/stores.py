@@ -13,8 +13,8 @@ from research.base import optional
 from research.base.errors import UserError
 from research.base.parallel import core_count
 from research.base.process import use_one_heap
-from research.data.images import Box, Options, Shape, UnreadableError, conform, decode
-from research.data.listing import EncodedImages
+from research.data.images import Box, Options, Shape, UnreadableError, decode, resize_array
+from research.data.manifest import EncodedImages
 
 
 class Store(Protocol):
@@ -81,7 +81,7 @@ class Originals:
         if isinstance(image, np.ndarray):
             if image.shape == shape and not (box or self.options.framing):
                 return image
-            return conform(image, shape, self.options, box)
+            return resize_array(image, shape, self.options, box)
         try:
             return decode(image, shape, self.options, box)[0]
         except UnreadableError as error:

@@ -8,7 +8,7 @@ from research.base.errors import UserError, suggestion
 from research.base.paths import PACKAGE
 from research.experiments.configs import AnyExperiment
 from research.experiments.study import Study
-from research.runs.own_code import Sources, run_config_file
+from research.runs.user_code import Sources, run_config_file
 
 
 def shipped_configs() -> dict[str, Path]:

@@ -25,7 +25,7 @@ class Inputs(Section):
     )
 
     @property
-    def idle_keys(self) -> dict[str, str]:
+    def unused_keys(self) -> dict[str, str]:
         """The keys that other keys leave without effect, and why."""
         return {} if self.features else {"features_precision": "without features"}
 
@@ -44,7 +44,7 @@ class Experiment(Inputs):
     """What every experiment has."""
 
     seed: int = option(
-        0, "Drives initialisation, order and augmentation. k-NN has none.", least=0, below=2**32
+        0, "Drives initialisation, order and augmentation. k-NN has none.", ge=0, lt=2**32
     )
 
 
@@ -56,8 +56,8 @@ class KNNExperiment(KNNConfig, Experiment):
 @dataclasses.dataclass
 class TrainExperiment(TrainConfig, Experiment):
     @property
-    def idle_keys(self) -> dict[str, str]:
-        return super().idle_keys | super(TrainConfig, self).idle_keys
+    def unused_keys(self) -> dict[str, str]:
+        return super().unused_keys | super(TrainConfig, self).unused_keys
 
     def resolve(self) -> None:
         super().resolve()
@@ -73,8 +73,8 @@ class TrainExperiment(TrainConfig, Experiment):
             )
         if self.features and (keys := [key for key in self.augment.in_use if key != "mixup"]):
             raise UserError(
-                f"Features are found once, without augment.{keys[0]}. Turn it off, or use "
-                "pretrained with freeze=true."
+                f"Features are computed once and cached, so augment.{keys[0]} cannot be applied. "
+                "Turn it off, or use pretrained with freeze=true."
             )
         super().check()
 
@@ -83,14 +83,14 @@ class TrainExperiment(TrainConfig, Experiment):
 class SearchConfig(Section):
     prefix: ClassVar[str] = "search."
 
-    parameters: float | None = option(None, "The most parameters that a subnet may have.", above=0)
-    flops: float | None = option(None, "The most multiply-adds for an image.", above=0)
-    population: int = option(24, "New subnets in each generation.", least=2, most=10_000)
-    generations: int = option(6, "After the first, random one.", least=0, most=10_000)
-    random_picks: int = option(4, "Random subnets to retrain beside the evolved one.", least=0)
-    ranked: int = option(7, "Further candidates to retrain, to test the ranking.", least=0)
-    retrain_epochs: int = option(3, "For each of those, from scratch.", least=1)
-    seeds: int = option(1, "How many times each is retrained.", least=1)
+    parameters: float | None = option(None, "The most parameters that a subnet may have.", gt=0)
+    flops: float | None = option(None, "The most multiply-adds for an image.", gt=0)
+    population: int = option(24, "New subnets in each generation.", ge=2, le=10_000)
+    generations: int = option(6, "After the first, random one.", ge=0, le=10_000)
+    random_picks: int = option(4, "Random subnets to retrain beside the evolved one.", ge=0)
+    ranked: int = option(7, "Further candidates to retrain, to test the ranking.", ge=0)
+    retrain_epochs: int = option(3, "For each of those, from scratch.", ge=1)
+    seeds: int = option(1, "How many times each is retrained.", ge=1)
     reuse: str | None = option(None, "The folder of an earlier search, whose supernet to take.")
 
     @property
@@ -113,7 +113,7 @@ class Search(TrainExperiment):
         return TrainExperiment(**copy.deepcopy(keys))
 
     def check(self) -> None:
-        if self.model.name != "supernet" or self.own_code or self.pretrained or self.freeze:
+        if self.model.name != "supernet" or self.user_code or self.pretrained or self.freeze:
             raise UserError(
                 "A search trains model.name=supernet from scratch, with a built-in loss."
             )

@@ -8,29 +8,29 @@ from jaxtyping import Array
 from research.data.split import Split
 from research.experiments.probing import with_best_probe
 from research.experiments.train import TrainJob
-from research.models.calling import Tree
+from research.models.param_utils import Tree
 from research.runs.scores import Scored
-from research.training.loop import Loop, Outcome
+from research.training.loop import Loop, TrainResult
 
 
 class GenerativeJob(TrainJob):
-    def _judging(self) -> dict[str, Any]:
+    def _validation_settings(self) -> dict[str, Any]:
         return {
             "validate": functools.partial(self._of_pixels, self._validation),
             "best_by": "loss",
             "loss_name": "pixel_loss",
         }
 
-    def _complete(self, outcome: Outcome, loop: Loop) -> tuple[dict[str, Any], Scored]:
-        outcome.variables, probe = with_best_probe(self.first, self._validation, outcome.variables)
-        return {"probe": probe}, self._score(self._validation, outcome.variables)
+    def _complete(self, trained: TrainResult, loop: Loop) -> tuple[dict[str, Any], Scored]:
+        trained.variables, probe = with_best_probe(self.first, self._validation, trained.variables)
+        return {"probe": probe}, self._score(self._validation, trained.variables)
 
     def _further(self, split: Split, variables: Tree) -> Scored:
         metrics, influences, _ = self._of_pixels(split, variables)
         return Scored({"pixel_loss": metrics["loss"]}, {"pixel_loss": influences["loss"]})
 
     def _of_pixels(self, split: Split, variables: Tree) -> Scored:
-        outputs = self.first.network().map_split(_mean_likelihoods, variables, split)
+        outputs = self.first.runner().map_split(_mean_likelihoods, variables, split)
         return self.first.trained_by.score(outputs, split.labels)
 
 

@@ -17,14 +17,15 @@ from research.experiments.shared import Shared
 from research.knn.distances import Metric
 from research.knn.index import Neighbors
 from research.knn.inputs import check_k
-from research.knn.selection import Candidate, Score, score_candidates
-from research.knn.votes import elect
+from research.knn.selection import Candidate, CandidateScore, score_candidates
+from research.knn.votes import predict_classes
 from research.reports.pictures import thumbnails
+from research.runs import arrays, metrics_file
 from research.runs.folder import RunFolder
 from research.runs.record import make_record
 from research.runs.scores import Metrics, for_the_log, with_intervals
-from research.training.driving import Work
-from research.training.metrics import of_predictions
+from research.training.coroutines import TrainCoroutine
+from research.training.metrics import accuracy_metrics
 
 # The report shows this many right answers and this many wrong, each with this many neighbours.
 _SHOWN = 8
@@ -56,7 +57,11 @@ class KNNJob:
         self._validation = _plan_validation(config, shared) if chooses else None
         queries = [queries for _, queries in self._validation.rounds] if self._validation else []
         self.record = make_record(
-            "knn", config, shared.describe(*queries), [__name__], borrowed=shared.borrowed_code
+            "knn",
+            config,
+            shared.describe(*queries),
+            [__name__],
+            pretrained_hashes=shared.pretrained_hashes,
         )
 
     def describe(self) -> str:
@@ -64,7 +69,7 @@ class KNNJob:
         rows = len(self._shared.data.train)
         return f"k-NN would compare {self._config.candidates} settings on {rows:,} rows{method}."
 
-    def fit(self, folder: RunFolder) -> Work[dict[str, Any]]:
+    def fit(self, folder: RunFolder) -> TrainCoroutine[dict[str, Any]]:
         yield from ()
         self._keep_rows(folder)
         config, scores, validated = self._config, [], {}
@@ -76,23 +81,28 @@ class KNNJob:
             best = max(scores, key=operator.attrgetter("accuracy"))  # The first of equals.
             chosen = best.candidate
             validated = self._validate(validation, chosen, folder)
-        folder.write_metrics({"split": "validation", **score.as_dict()} for score in scores)
+        lines = [{"split": "validation", **score.as_dict()} for score in scores]
+        metrics_file.write_metrics(folder, lines)
         return {"chosen": chosen._asdict(), "validation": validated}
 
     def test(self, folder: RunFolder, result: dict[str, Any]) -> dict[str, Any]:
         tested = _test(self._config, self._shared, Candidate(**result["chosen"]), folder)
-        folder.write_test_metrics({"split": "test", **result["chosen"], **for_the_log(tested)})
+        metrics_file.write_test_metrics(
+            folder, {"split": "test", **result["chosen"], **for_the_log(tested)}
+        )
         return tested
 
     def _validate(self, validation: Validation, chosen: Candidate, folder: RunFolder) -> Metrics:
         queries = Split.joined([queries for _, queries in validation.rounds])
         classes, temperature = len(self._shared.data.class_names), self._config.temperature
         distances, voters = self._neighbors(validation, chosen.metric)
-        predictions, _ = elect(distances, voters, classes, chosen.vote, temperature, chosen.k)
-        scored = of_predictions(queries.labels, predictions, classes)
+        predictions, _ = predict_classes(
+            distances, voters, classes, chosen.vote, temperature, chosen.k
+        )
+        scored = accuracy_metrics(queries.labels, predictions, classes)
         crossed = validation.method != "split"
         metrics, samples = with_intervals(scored, queries.labels, queries.cluster_ids(), crossed)
-        folder.write_samples("validation", samples)
+        arrays.write_influences(folder, "validation", samples)
         return metrics | {"method": validation.method}
 
     def _neighbors(self, validation: Validation, metric: Metric) -> tuple[np.ndarray, np.ndarray]:
@@ -100,10 +110,12 @@ class KNNJob:
         # One search, a little deeper, serves a study's other values of k.
         depth = min(max(32, 1 << k.bit_length()), validation.most_k) if self._in_study else k
         key = "neighbors", metric, validation.method, config.folds, depth
-        distances, voters = self._shared.once(key, lambda: _search(data, validation, metric, depth))
+        distances, voters = self._shared.get_or_create(
+            key, lambda: _search(data, validation, metric, depth)
+        )
         return distances[:, :k], voters[:, :k]
 
-    def _scores(self, validation: Validation, metric: Metric) -> Iterator[Score]:
+    def _scores(self, validation: Validation, metric: Metric) -> Iterator[CandidateScore]:
         distances, voters = self._neighbors(validation, metric)
         labels = np.concatenate([queries.labels for _, queries in validation.rounds])
         sizes = [len(queries) for _, queries in validation.rounds]
@@ -114,15 +126,17 @@ class KNNJob:
         data, train = self._shared.data, self._shared.data.train
 
         def write_rows() -> RunFolder:
-            folder.write_array("rows", len(train), train.batches(min(data.batch_limit, 1024)))
+            arrays.write_array(
+                folder, "rows", len(train), train.batches(min(data.batch_limit, 1024))
+            )
             return folder
 
-        first = self._shared.once("rows", write_rows)
+        first = self._shared.get_or_create("rows", write_rows)
         if first != folder and not all(
-            folder.link(f"rows.{end}", first) for end in ("npy", "checksum")
+            arrays.link(folder, f"rows.{end}", first) for end in ("npy", "checksum")
         ):
             write_rows()
-        folder.write_array("labels", len(train), [train.labels])
+        arrays.write_array(folder, "labels", len(train), [train.labels])
         self._shared.keep_inputs(folder)
 
 
@@ -134,7 +148,7 @@ def _plan_validation(config: KNNExperiment, shared: Shared) -> Validation:
     if method == "loo":
         fewest = len(train) - int(np.bincount(train.units()).max())
         check_k(max(config.k), fewest, "examples that leave-one-out fits on")
-        queries = shared.once("left out", lambda: train.take(data.may_validate()))
+        queries = shared.get_or_create("left out", lambda: train.take(data.may_validate()))
         return Validation(method, [(train, queries)], fewest)
 
     def by_folds() -> list[tuple[Split, Split]]:
@@ -145,7 +159,9 @@ def _plan_validation(config: KNNExperiment, shared: Shared) -> Validation:
         ]
 
     rounds = (
-        shared.once(("folds", config.folds), by_folds) if method == "folds" else [shared.hold_out()]
+        shared.get_or_create(("folds", config.folds), by_folds)
+        if method == "folds"
+        else [shared.hold_out()]
     )
     fewest = min(len(rows) for rows, _ in rounds)
     check_k(max(config.k), fewest, f"examples left to fit on with validation={method}")
@@ -177,7 +193,7 @@ def _test(
     with progress("Testing", len(test)) as advance:
         found = find_neighbors(train, test, chosen.k, chosen.metric, data.batch_limit, advance)
     voters = train.labels[found.indices]
-    predictions, shares = elect(
+    predictions, shares = predict_classes(
         found.distances, voters, len(names), chosen.vote, config.temperature
     )
     folder.write_predictions(
@@ -186,13 +202,13 @@ def _test(
             test.names, test.labels, predictions, shares, strict=True
         )
     )
-    folder.write_exhibits(_exhibits(data, found, predictions))
+    arrays.write_artifacts(folder, _artifacts(data, found, predictions))
     return shared.score_test(
-        folder, lambda these: of_predictions(test.labels[these], predictions[these], len(names))
+        folder, lambda these: accuracy_metrics(test.labels[these], predictions[these], len(names))
     )
 
 
-def _exhibits(data: Dataset, found: Neighbors, predictions: np.ndarray) -> dict[str, Any]:
+def _artifacts(data: Dataset, found: Neighbors, predictions: np.ndarray) -> dict[str, Any]:
     """The test answers, and a random few test examples with their neighbours."""
     train, test = data.train, data.test
     order = np.random.default_rng(data.config.seed).permutation(len(test))

@@ -13,24 +13,24 @@ from research.data.normalization import Normalization
 from research.data.split import Split
 from research.data.stores import MemoryStore
 from research.experiments.setup import Setup
-from research.models.calling import Tree
+from research.models.param_utils import Tree
 from research.training.config import OptimizerConfig, TrainConfig
-from research.training.convex import Convex
-from research.training.learner import CONVERGED
+from research.training.convex import ConvexTrainer
+from research.training.trainer import CONVERGED
 
 _MOST_VALUES = 2**29  # Of features. Past these, evenly spaced examples stand for the split.
 _SOLVER = TrainConfig(steps=2000, optimizer=OptimizerConfig("lbfgs", l2=1.0, tolerance=1e-4))
-_AS_THEY_ARE = Normalization((0.0,), (1.0,), eight_bit=False)  # One program serves every layer.
+_IDENTITY = Normalization((0.0,), (1.0,), eight_bit=False)  # One program serves every layer.
 
 
 def with_best_probe(
     setup: Setup, validation: Split, variables: Tree
 ) -> tuple[Tree, dict[str, Any]]:
     """The variables, and what result.json says of the probes."""
-    network, layers = setup.network(), len(variables["probe"]["layer"])
+    runner, layers = setup.runner(), len(variables["probe"]["layer"])
     width = len(variables["params"]["head"]["kernel"])
-    train = setup.train.spread(_MOST_VALUES // (layers * width))
-    known, unseen = (network.map_split(_means, variables, part) for part in (train, validation))
+    train = setup.train.subsample(_MOST_VALUES // (layers * width))
+    known, unseen = (runner.map_split(_means, variables, part) for part in (train, validation))
     heads, scores = [], []
     with progress("Probing layers", layers) as advance:
         for layer in range(layers):
@@ -58,11 +58,13 @@ def _fitted(setup: Setup, train: Split, features: np.ndarray) -> tuple[Tree, boo
     """It is penalised on standardised features, and returned for them as they are."""
     mean, std = features.mean(axis=0, dtype=float), features.std(axis=0, dtype=float)
     scaling = Normalization(tuple(mean), tuple(np.where(std > 1e-6, std, 1)), eight_bit=False)
-    store = MemoryStore(scaling.stage(features))
+    store = MemoryStore(scaling.on_host(features))
     split = dataclasses.replace(train, store=store, rows=np.arange(len(train)))
-    zeros = np.zeros((len(mean), setup.outline.output[0]), np.float32)
+    zeros = np.zeros((len(mean), setup.summary.output[0]), np.float32)
     start = {"params": {"head": {"kernel": zeros, "bias": zeros[0]}}}
-    solver = Convex(_SOLVER, _AS_THEY_ARE, setup.objective, split, start, setup.plan.splitting.mesh)
-    solved = solver.advance(solver.place(fetch(solver.start())), solver.steps)
+    solver = ConvexTrainer(
+        _SOLVER, _IDENTITY, setup.objective, split, start, setup.plan.parallel.mesh
+    )
+    solved = solver.train(solver.to_devices(fetch(solver.init_state())), solver.steps)
     head = fetch(solver.variables(solved))["params"]["head"]
     return scaling.folded(head), int(solved.status) == CONVERGED

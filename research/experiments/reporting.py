@@ -8,11 +8,11 @@ from research.base import log, remote
 from research.base.errors import UserError, listing
 from research.reports import runs
 from research.reports.gathering import read_folders, read_study
-from research.reports.study import publish
+from research.reports.study import write_study_report
 from research.reports.tables import FORMATS
-from research.runs.claim import Destination, folder_name
 from research.runs.folder import RunFolder
 from research.runs.record import make_record
+from research.runs.workdir import Workdir, folder_name
 
 
 class Choices(NamedTuple):
@@ -35,8 +35,8 @@ def report(folders: Sequence[RunFolder], choices: Choices) -> tuple[str, Path | 
     if kinds != ["study"] or choices.workdir is not None:
         name = folder_name("comparison", sorted(str(folder.path.resolve()) for folder in folders))
         record = make_record("comparison", {}, {"class_names": [], "fingerprint": {}}, ())
-        output = Destination(name, choices.workdir or str(Path("runs", name))).join(record)
-    publish(comparison, output)
+        output = Workdir(name, choices.workdir or str(Path("runs", name))).join(record)
+    write_study_report(comparison, output)
     remote.push(output.path)
     return FORMATS[choices.format](comparison), output.report_path
 

@@ -12,28 +12,28 @@ import numpy as np
 from research.base.config import as_dict, as_flag_text, settings
 from research.base.errors import UserError
 from research.data.dataset import Dataset
-from research.data.feeds import Feed, make_feed, streams
+from research.data.loader import DataLoader, make_loader, streams
 from research.data.normalization import Normalization
-from research.data.order import Order, initial_key
+from research.data.sampler import Sampler, initial_key
 from research.data.split import Split
 from research.data.stores import StreamedStore
-from research.experiments import starting
+from research.experiments import warm_start
 from research.experiments.configs import TrainExperiment
 from research.experiments.shared import Shared
-from research.models.calling import Tree, depths_below_head, mode
 from research.models.igpt import IGPT
-from research.models.shapes import Outline, outline
+from research.models.param_utils import Tree, layer_depths, mode
+from research.models.summary import ModelSummary, summarize
 from research.pretrained.model import Head, Pretrained
 from research.runs.scores import Scored, rank
 from research.training import objective as objectives
 from research.training import plan
-from research.training.convex import Convex
-from research.training.descent import Descent, Programs, compile_start
-from research.training.learner import Learner
+from research.training.convex import ConvexTrainer
+from research.training.inference_runner import InferenceRunner
 from research.training.metrics import Metrics
-from research.training.network import Network
+from research.training.minibatch import CompiledSteps, MinibatchTrainer, compile_init
 from research.training.objective import Classification, NextPixel, Objective, Regression
-from research.training.step import Step
+from research.training.train_step import TrainStep
+from research.training.trainer import Trainer
 
 # The keys that a compiled step takes as arguments, or never sees.
 _NOT_COMPILED = {
@@ -55,19 +55,19 @@ def _structure(config: TrainExperiment, sections: tuple[str, ...] = ("",)) -> Ha
 
 def _checked_model(
     config: TrainExperiment, shared: Shared, example: tuple[int, ...]
-) -> tuple[nn.Module, Outline, Pretrained | None]:
+) -> tuple[nn.Module, ModelSummary, Pretrained | None]:
     """With its shapes, and the checkpoint that it starts from."""
     names, key, start = shared.data.class_names, _structure(config, _MODEL), None
     # A linear model of two classes is the textbook's: one weight vector and a sigmoid.
     sigmoid = len(names) == 2 and config.model.is_linear and config.loss_function is None
     outputs = 1 if sigmoid else len(names) or 1
-    if config.pretrained and shared.borrowed:
-        given = config.model, shared.borrowed.model, Head(outputs, names, config.loss)
-        fit = functools.partial(starting.from_checkpoint, *given)
-        start = shared.once(("pretrained", key, config.loss), fit)
+    if config.pretrained and shared.pretrained_source:
+        given = config.model, shared.pretrained_source.model, Head(outputs, names, config.loss)
+        fit = functools.partial(warm_start.from_checkpoint, *given)
+        start = shared.get_or_create(("pretrained", key, config.loss), fit)
     model = start.model if start else config.model.build(outputs)
     config.check_model(model)
-    shapes = shared.once(("outline", key), lambda: outline(model, example))
+    shapes = shared.get_or_create(("outline", key), lambda: summarize(model, example))
     if not shapes.parameters:
         raise UserError("The model has no parameters to train.")
     if config.freeze and "head" not in shapes.variables["params"]:
@@ -83,7 +83,7 @@ class Setup:
     shared: Shared
     train: Split
     model: nn.Module
-    outline: Outline
+    summary: ModelSummary
     objective: Classification | Regression
     normalization: Normalization
     plan: plan.Plan
@@ -98,13 +98,13 @@ class Setup:
                 "lbfgs needs the images in memory. Raise data.memory_gb, lower data.image_size, "
                 "or set optimizer.name=adamw."
             )
-        config.total_steps(Order(len(train), config.batch_size, config.seed).steps_per_epoch)
+        config.total_steps(Sampler(len(train), config.batch_size, config.seed).steps_per_epoch)
         objective = objectives.for_training(config, shared.data.class_names, train.labels)
         model, shapes, start = _checked_model(config, shared, store.shape)
         objectives.check_outputs(objective, shapes.output)
         fit = functools.partial(Normalization.fit, train, config.normalize)
-        key = "normalization", id(train), config.normalize
-        normalization = start.normalization if start else shared.once(key, fit)
+        key = "normalization", train, config.normalize
+        normalization = start.normalization if start else shared.get_or_create(key, fit)
         chosen = plan.make_plan(config, shapes)
         return cls(config, shared, train, model, shapes, objective, normalization, chosen, start)
 
@@ -115,7 +115,7 @@ class Setup:
     @property
     def program_key(self) -> Hashable:
         """Equal for runs that one compiled step can train."""
-        return id(self.train), _structure(self.config), self.config.optimizer.l1 > 0
+        return self.train, _structure(self.config), self.config.optimizer.l1 > 0
 
     @property
     def streams(self) -> bool:
@@ -130,14 +130,14 @@ class Setup:
     def _given(self) -> Tree:
         if self.start or not isinstance(self.model, IGPT):
             return self.start and self.start.variables
-        key = "palette", id(self.train), self.normalization, _structure(self.config, _MODEL)
+        key = "palette", self.train, self.normalization, _structure(self.config, _MODEL)
         given = self.model, self.train, self.normalization
-        return self.shared.once(key, functools.partial(starting.with_palette, *given))
+        return self.shared.get_or_create(key, functools.partial(warm_start.with_palette, *given))
 
     def initial_variables(self) -> Tree:
         if self.start:
             return self.start.variables
-        start = self.shared.once(
+        start = self.shared.get_or_create(
             ("variables", _structure(self.config, _MODEL), self._initializer),
             lambda: jax.jit(functools.partial(self.model.init, **mode(self.model, False))),
         )
@@ -145,41 +145,49 @@ class Setup:
             initial_key(self.config.seed), np.zeros((1, *self.train.store.shape), np.float32)
         )
 
-    def learner(self, near: Tree = None) -> Learner:
+    def trainer(self, near: Tree = None) -> Trainer:
         """A convex fit starts from `near`, if that is given."""
-        config, mesh, once = self.config, self.plan.splitting.mesh, self.shared.once
+        config, mesh, get_or_create = (
+            self.config,
+            self.plan.parallel.mesh,
+            self.shared.get_or_create,
+        )
         normalization, objective = self.normalization, self.trained_by
         if config.optimizer.solves:
             start = near or self.initial_variables()
-            return Convex(config, normalization, objective, self.train, start, mesh)
+            return ConvexTrainer(config, normalization, objective, self.train, start, mesh)
 
-        def new_feed() -> Feed:
+        def new_loader() -> DataLoader:
             labels, originals = objective.encode(self.train.labels), self.data.resized_from
-            return make_feed(self.train, labels, originals, config.augment, normalization, mesh)
+            return make_loader(self.train, labels, originals, config.augment, normalization, mesh)
 
-        feed = (
-            new_feed()
+        loader = (
+            new_loader()
             if self.streams
-            else once(("feed", id(self.train), normalization, mesh, objective.method), new_feed)
+            else get_or_create(
+                ("feed", self.train, normalization, mesh, objective.method), new_loader
+            )
         )
-        depths = depths_below_head(layer.name.partition("/")[0] for layer in self.outline.layers)
+        depths = layer_depths(layer.name.partition("/")[0] for layer in self.summary.layers)
         given = self.model, self.train.store.shape, normalization, objective, self.plan
-        step = Step(config, *given, feed.streams, feed.crops, depths)
-        start = once(
-            ("start", self.program_key, self._initializer, mesh), lambda: compile_start(step)
+        step = TrainStep(config, *given, loader.streams, loader.crops, depths)
+        start = get_or_create(
+            ("start", self.program_key, self._initializer, mesh), lambda: compile_init(step)
         )
         start = functools.partial(start, given=self._given)
-        programs = once(("programs", self.program_key, mesh), lambda: Programs(step))
-        order = Order(len(self.train), config.batch_size, config.seed)
-        return Descent(step, start, programs, feed, order, len(self.shared.hold_out()[1]))
+        programs = get_or_create(("programs", self.program_key, mesh), lambda: CompiledSteps(step))
+        sampler = Sampler(len(self.train), config.batch_size, config.seed)
+        return MinibatchTrainer(
+            step, start, programs, loader, sampler, len(self.shared.hold_out()[1])
+        )
 
-    def network(self) -> Network:
-        key = _structure(self.config, _MODEL), self.normalization, self.plan.splitting.mesh
-        given = self.model, self.normalization, plan.evaluation_batch(self.outline)
-        return self.shared.once(("network", key), lambda: Network(*given))
+    def runner(self) -> InferenceRunner:
+        key = _structure(self.config, _MODEL), self.normalization, self.plan.parallel.mesh
+        given = self.model, self.normalization, plan.evaluation_batch(self.summary)
+        return self.shared.get_or_create(("network", key), lambda: InferenceRunner(*given))
 
     def score(self, split: Split, variables: Tree) -> Scored:
-        return self.objective.score(self.network().outputs_for(variables, split), split.labels)
+        return self.objective.score(self.runner().outputs_for(variables, split), split.labels)
 
     def rank(self, scores: Metrics) -> tuple[float, ...]:
         """The higher, the better."""
@@ -195,16 +203,16 @@ class Setup:
     @property
     def code(self) -> list[str]:
         """The modules that this run uses, of those that only some runs do."""
-        config, layers = self.config, self.outline.python_modules
+        config, layers = self.config, self.summary.python_modules
         used = (
             ["training.convex"]
             if config.optimizer.solves
-            else ["training.descent", "training.step", "data.feeds"]
+            else ["training.minibatch", "training.train_step", "data.loader"]
         )
         if config.optimizer.name == "muon":
             used.append("training.muon")
         if self.start or isinstance(self.model, IGPT):
-            used.append("experiments.starting")
+            used.append("experiments.warm_start")
         if isinstance(self.model, IGPT):
             used += ["training.palette", "training.convex"]
         return used + [name for name in layers if name.startswith("research.")]
@@ -215,7 +223,7 @@ class Setup:
 
     def describe(self, validation: Split) -> dict[str, Any]:
         """What a run folder records about its data and model."""
-        described, shapes = self.shared.describe(validation), self.outline
+        described, shapes = self.shared.describe(validation), self.summary
         described["preprocessing"] = described["preprocessing"] | self.normalization.describe()
         if isinstance(self.objective, Regression):
             described["targets"] = {"mean": self.objective.mean, "std": self.objective.unit}

@@ -12,9 +12,9 @@ import numpy as np
 
 from research.base.config import UnknownKeyError, as_dict, as_flag_text, override, settings
 from research.base.errors import UserError, check_choice, listing
+from research.experiments.analyses import ANALYSES
 from research.experiments.configs import AnyExperiment, KNNExperiment, Search
-from research.experiments.lessons import LESSONS
-from research.runs.scores import SCORES, label_of
+from research.runs.scores import METRICS, label_of
 
 SEED_KEYS = ("seed", "data.seed")  # Their values repeat a variant; they do not make a new one.
 _LENGTHS = ("steps", "epochs")
@@ -56,7 +56,7 @@ class Study:
     metric: str | None = None  # What ranks the variants. By default accuracy, or RMSE.
     baseline: str | None = None  # What differences are taken from. By default the first.
     chosen: str | None = None  # A label to test, in place of the best on validation.
-    lesson: str | None = None  # Further measurements and figures, from `lessons/`.
+    lesson: str | None = None  # Further measurements and figures, from `analyses/`.
     timed: bool = False  # Runs go one at a time, so that their seconds mean something.
 
     def variant(self, name: str) -> AnyExperiment:
@@ -109,8 +109,9 @@ def members_of(
     found: dict[Any, Member] = {}
     unused = []
     for (name, point), (config, refusals) in zip(cases, tried, strict=True):
-        given, idle = {**overrides, **point}, dict(config.idle_keys)
-        idle |= dict.fromkeys(_LENGTHS * (stepped and not _is_stepped(config)), "")
+        given, idle = {**overrides, **point}, dict(config.unused_keys)
+        if stepped and not _is_stepped(config):
+            idle |= dict.fromkeys(_LENGTHS, "")
         if idle.keys() & given.keys():
             config, _ = _with_keys(
                 study.variant(name), {k: v for k, v in given.items() if k not in idle}
@@ -195,8 +196,8 @@ def _check_still_distinct(study: Study, members: list[Member]) -> None:
             study.variant(member.variant)
         ):
             raise UserError(
-                f"With these flags and axes, the variants {other!r} and {member.variant!r} are the "
-                "same. Leave the key that they differ in to them."
+                f"With these flags and axes, the variants {other!r} and {member.variant!r} are "
+                "the same. Do not override or sweep the key in which they differ."
             )
 
 
@@ -216,8 +217,8 @@ def _check(study: Study, overrides: Mapping[str, Any], axes: Mapping[str, Sequen
     for name, own in study.variants.items():
         if isinstance(own, Mapping) and (both := keys & own.keys()):
             raise UserError(
-                f"The variant {name!r} sets {min(both)}, so a flag or an axis would make its name "
-                "untrue. Change it in a copy of the study's file."
+                f"The variant {name!r} sets {min(both)}, so a flag or a sweep cannot override "
+                "that key. Change it in a copy of the study's file."
             )
     seeds = {} if study.seeds is None else {"seeds": study.seeds}
     given: dict[str, Any] = {**seeds, **study.grid, **study.random, **axes}
@@ -227,10 +228,13 @@ def _check(study: Study, overrides: Mapping[str, Any], axes: Mapping[str, Sequen
         if isinstance(values, str) or not hasattr(values, "__len__") or not len(values):
             raise UserError(f"{key} needs a list of one or more values, not {values!r}.")
         if any(map(callable, values)):
-            raise UserError(f"The values of {key} are code. Give them names, as `variants`.")
+            raise UserError(
+                f"The values of {key} are Python objects, which have no short labels. Put them in "
+                "the study's `variants`, each under a name."
+            )
     for what, value, choices in (
-        ("metric", study.metric, SCORES),
-        ("lesson", study.lesson, LESSONS),
+        ("metric", study.metric, METRICS),
+        ("lesson", study.lesson, ANALYSES),
     ):
         if value is not None:
             check_choice(what, value, list(choices))
@@ -241,7 +245,7 @@ def _points(
 ) -> Iterator[dict[str, Any]]:
     count = math.prod(map(len, grid.values())) * max(study.draws, 1) * max(len(study.variants), 1)
     if count > MOST_RUNS:
-        raise UserError(f"That is {count:,} runs, and a study may have {MOST_RUNS:,}.")
+        raise UserError(f"That is {count:,} runs, and a study may have at most {MOST_RUNS:,}.")
 
     def draw(key: str, number: int) -> Any:
         """By key and number alone, so that more draws or more keys leave the others as they are."""

@@ -14,7 +14,7 @@ from research.data import labels
 from research.data.config import DataConfig
 from research.data.dataset import load_dataset, with_test_split, within_limits
 from research.data.decoding import decode_all
-from research.data.listing import TEST, VALIDATION, Listing
+from research.data.manifest import TEST, VALIDATION, Manifest
 from research.data.seen import was_seen
 from research.data.sources import read_source
 from research.data.split import Split
@@ -39,7 +39,7 @@ def evaluate(
 ) -> dict[str, Any]:
     """`keys` are `data.*` keys for reading the source. `corrupted` adds the `robustness` scores."""
     if corrupted:
-        check_corruptible(predictor.view)
+        check_corruptible(predictor.preprocessor)
     learned = read_seen(predictor.folder)
     examples, config = _read(predictor, source, keys, learned[0].group_column)
     unseen_only = split == "auto" and TEST not in examples.splits
@@ -48,12 +48,12 @@ def evaluate(
         scored, originals = _as_the_run_cut(predictor, config.source, split, keys)
     else:
         scored, originals = _as_listed(predictor, examples, config, split, whole=unseen_only)
-    seen = was_seen(learned, scored, predictor.view, originals)
+    seen = was_seen(learned, scored, predictor.preprocessor, originals)
     if unseen_only and seen.all():
         raise UserError(
             f"The run learned from all of {source}, or from copies or the same groups. Add "
-            "--split=all to score it anyway, or --config.data.group_column=off if its groups only "
-            "share their names with the run's."
+            "--split=all to score it anyway. If this data only reuses the run's group IDs, add "
+            "--config.data.group_column=off."
         )
     if seen.any():
         fate = "They are left out" if unseen_only else "The scores under `clean` leave them out"
@@ -64,7 +64,9 @@ def evaluate(
     kept = np.flatnonzero(~seen if unseen_only else np.ones(len(seen), bool))
     kept = kept[_limited(scored.labels[kept], config)]
     scored, seen = scored.take(kept), seen[kept]
-    checked = map(predictor.view.check_values, scored.batches(predictor.view.at_once))
+    checked = map(
+        predictor.preprocessor.check_values, scored.batches(predictor.preprocessor.at_once)
+    )
     score = predictor.scorer(checked, scored.labels)
     scores, _ = with_and_without_leaks(score, scored.labels, scored.cluster_ids(), seen)
     for part in filter(None, (scores, scores.get("clean"))):
@@ -75,7 +77,7 @@ def evaluate(
 
 def _read(
     predictor: RunPredictor, source: str, keys: Mapping[str, Any], group_column: str
-) -> tuple[Listing, DataConfig]:
+) -> tuple[Manifest, DataConfig]:
     """The source's labelled examples, read as the run read its own where that applies."""
     config, trained_on = DataConfig(source=source), predictor.config.data
     config.resolve()
@@ -104,7 +106,7 @@ def _limited(labels: np.ndarray, config: DataConfig) -> np.ndarray:
 
 
 def _as_listed(
-    predictor: RunPredictor, examples: Listing, config: DataConfig, split: str, whole: bool
+    predictor: RunPredictor, examples: Manifest, config: DataConfig, split: str, whole: bool
 ) -> tuple[Split, Originals | None]:
     """Unless it is wanted `whole`, only what is within the limit is decoded."""
     examples = examples.take(np.flatnonzero((examples.splits == split) | (split == "all")))
@@ -113,7 +115,7 @@ def _as_listed(
         raise UserError(f"{config.source} has no labelled {split} examples to score. See --split.")
     kept = np.arange(len(examples)) if whole else _limited(targets, config)
     examples = examples.take(kept)
-    decoded = decode_all(examples, config, predictor.view, fit_range=False)
+    decoded = decode_all(examples, config, predictor.preprocessor, fit_range=False)
     decoded.check(examples, config.source)
     return Split.of(examples, decoded, targets[kept], config.near_copies), decoded.whole
 
@@ -124,13 +126,13 @@ def _as_the_run_cut(
     config, record = DataConfig(), predictor.record
     if split == VALIDATION and not (is_stepped(record) or VALIDATION in record["counts"]):
         raise UserError(
-            "The run was fitted on its validation examples too, once they were scored. "
-            "Their score is in its result.json."
+            "The run was fitted on its validation examples after they were scored, so they "
+            "cannot be scored again. Their score is in its result.json."
         )
     reading = {key: value for key, value in keys.items() if key != "test_limit"}
     from_dict(config, {**predictor.config.data, **reading, "source": source})
     with contextlib.suppress(UserError):  # Other data may not take the run's keys.
-        data = load_dataset(config, predictor.view, fit_range=False)
+        data = load_dataset(config, predictor.preprocessor, fit_range=False)
         cut = data.test if split == TEST else data.hold_out()[1]
         same = data.describe()["fingerprint"] == record["fingerprint"]
         if same and record["scored_on"][split] == [cut.identity()]:
@@ -141,7 +143,9 @@ def _as_the_run_cut(
     )
 
 
-def _with_the_runs_labels(examples: Listing, predictor: RunPredictor) -> tuple[Listing, np.ndarray]:
+def _with_the_runs_labels(
+    examples: Manifest, predictor: RunPredictor
+) -> tuple[Manifest, np.ndarray]:
     names, trained_on = predictor.class_names, predictor.config.data
     if examples.has_classes != bool(names):
         raise UserError(

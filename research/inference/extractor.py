@@ -13,11 +13,11 @@ from research.base.progress import progress
 from research.data import cache
 from research.data.split import Split
 from research.models.backbone import Backbone
-from research.models.calling import lowered
-from research.models.shapes import outline
+from research.models.param_utils import to_bf16
+from research.models.summary import summarize
 from research.pretrained.model import Head, Pretrained
 from research.runs.code_hash import hash_code
-from research.training.network import Network
+from research.training.inference_runner import InferenceRunner
 from research.training.plan import evaluation_batch
 
 _SECONDS_A_SAVE, _MOST_A_SAVE = 15, 2**16
@@ -30,14 +30,17 @@ class Extractor:
         if loaded.architecture.is_linear:
             raise UserError(f"{loaded.name} is a linear model, whose only features are its inputs.")
         self.backbone = loaded.with_head(Head()) if loaded.architecture.module is None else loaded
-        self._shapes, self._precision = outline(self.backbone.model, loaded.view.shape), precision
+        self._shapes, self._precision = (
+            summarize(self.backbone.model, loaded.preprocessor.shape),
+            precision,
+        )
         encode = functools.partial(self.backbone.model.apply, method="encode")
-        images = jax.ShapeDtypeStruct((1, *loaded.view.shape), np.float32)
+        images = jax.ShapeDtypeStruct((1, *loaded.preprocessor.shape), np.float32)
         self.width: int = jax.eval_shape(encode, self._shapes.variables, images).pooled.shape[1]
 
     def __call__(self, batches: Iterable[np.ndarray]) -> np.ndarray:
         """Of images that are already in the backbone's view."""
-        return self._network.features(self._variables, batches)
+        return self._runner.features(self._variables, batches)
 
     def of(self, split: Split) -> np.ndarray:
         """Copies of an image are computed once, and so are images that any earlier run had."""
@@ -54,7 +57,7 @@ class Extractor:
 
     def _compute(self, split: Split, out: np.ndarray, rows: np.ndarray) -> None:
         """In stretches of some seconds, each of which is kept."""
-        batch, start = self._network.batch, 0
+        batch, start = self._runner.batch, 0
         count = 8 * batch
         with progress("Finding features", len(split), always=True) as advance:
             while start < len(split):
@@ -63,7 +66,7 @@ class Extractor:
 
                 def counted(batches: Iterable[np.ndarray]) -> Iterable[np.ndarray]:
                     for images in batches:
-                        yield self.backbone.view.check_values(images)
+                        yield self.backbone.preprocessor.check_values(images)
                         advance(len(images))
 
                 out[rows[start : start + count]] = found = self(counted(part.batches(batch)))
@@ -87,14 +90,14 @@ class Extractor:
         return f"{self.backbone.digest}{self._precision}{self.code}{jax.default_backend()}"
 
     @functools.cached_property
-    def _network(self) -> Network:
+    def _runner(self) -> InferenceRunner:
         devices.prepare_for_models()
         model, scaling = self.backbone.model, self.backbone.normalization
-        return Network(model, scaling, evaluation_batch(self._shapes))
+        return InferenceRunner(model, scaling, evaluation_batch(self._shapes))
 
     @functools.cached_property
     def _variables(self) -> dict:
         variables = self.backbone.variables
         if self._precision == "bfloat16":
-            variables = variables | {"params": lowered(variables["params"])}
-        return self._network.place(variables)
+            variables = variables | {"params": to_bf16(variables["params"])}
+        return self._runner.place(variables)

@@ -9,8 +9,8 @@ import numpy as np
 
 from research.base.errors import UserError
 from research.base.parallel import thread_map
+from research.data.preprocessor import Preprocessor
 from research.data.sources import files
-from research.data.view import View
 from research.inference.predictor import Predictor, as_columns
 
 # A class and its probability, or a number and nothing; or why the file has no answer.
@@ -36,23 +36,25 @@ def predict_files(predictor: Predictor, paths: Sequence[str]) -> Iterator[Answer
     predictor.check_predicts()
 
     def answers(images: np.ndarray) -> Iterable[Answer]:
-        return zip(*as_columns(predictor.class_names, *predictor.decide([images])), strict=True)
+        return zip(
+            *as_columns(predictor.class_names, *predictor.predict_batches([images])), strict=True
+        )
 
-    return _for_each(predictor.view, paths, answers)
+    return _for_each(predictor.preprocessor, paths, answers)
 
 
 def embed_files(predictor: Predictor, paths: Sequence[str]) -> Iterator[np.ndarray | UserError]:
-    return _for_each(predictor.view, paths, lambda images: predictor.embed([images]))
+    return _for_each(predictor.preprocessor, paths, lambda images: predictor.embed([images]))
 
 
 def _for_each[Result](
-    view: View, paths: Sequence[str], work: Callable[[np.ndarray], Iterable[Result]]
+    preprocessor: Preprocessor, paths: Sequence[str], work: Callable[[np.ndarray], Iterable[Result]]
 ) -> Iterator[Result | UserError]:
-    view.check_takes_files()
+    preprocessor.check_takes_files()
 
     def read(path: str) -> np.ndarray | UserError:
         try:
-            return view.one_image(path)
+            return preprocessor.one_image(path)
         except UserError as error:
             return error
 
@@ -63,5 +65,8 @@ def _for_each[Result](
         found = iter(work(np.stack(readable)) if readable else ())
         return [image if isinstance(image, UserError) else next(found) for image in images]
 
-    batches = (paths[start : start + view.at_once] for start in range(0, len(paths), view.at_once))
+    batches = (
+        paths[start : start + preprocessor.at_once]
+        for start in range(0, len(paths), preprocessor.at_once)
+    )
     return itertools.chain.from_iterable(map(results, batches))

@@ -21,10 +21,17 @@ def load(
 def load(
     run: Source | None = None, *, pretrained: Source | None = None, trust_code: bool = False
 ) -> Predictor:
-    """A finished run, of k-NN or training; or whatever `research.pretrained.load` takes.
+    """Opens a finished run or a pretrained model, to predict with.
 
-    A run with its own module or loss executes the code that it stored. Unless you trained with that
-    code yourself, this needs `trust_code`.
+    Args:
+        run: The folder or URL of a finished k-NN or training run.
+        pretrained: Instead of a run, anything that `research.pretrained.load` takes.
+        trust_code: A run with its own module or loss executes the code that it stored. Unless you
+            trained with that code yourself, this must be true.
+
+    Returns:
+        An object with `predict`, `probabilities`, `features` and `class_names`. That of a run also
+        has `config`, `metrics` and `result`.
     """
     with trusting(trust_code):
         return _load(run, pretrained)

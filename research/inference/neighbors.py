@@ -9,7 +9,8 @@ from research.base.devices import cache_compilations
 from research.data.stores import rows_at_once
 from research.inference.predictor import RunPredictor
 from research.knn.index import Index, Neighbors, search_shards
-from research.knn.votes import tally
+from research.knn.votes import vote_shares
+from research.runs import arrays
 from research.runs.folder import RunFolder
 from research.runs.record import Record
 from research.runs.scores import Scored
@@ -20,14 +21,17 @@ class NeighborsPredictor(RunPredictor):
     def __init__(self, folder: RunFolder, record: Record) -> None:
         cache_compilations()
         super().__init__(folder, record)
-        self._rows, self._labels = folder.read_array("rows"), folder.read_array("labels")
+        self._rows, self._labels = (
+            arrays.read_array(folder, "rows"),
+            arrays.read_array(folder, "labels"),
+        )
         self._chosen = folder.read_result()["chosen"]
 
-    def decide(self, batches: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    def predict_batches(self, batches: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
         found = map(self._search, self.encoded(batches))
         distances, rows = map(np.concatenate, zip(*found, strict=True))
         rules = len(self.class_names), self._chosen["vote"], self.config.temperature
-        shares = np.concatenate(list(tally(distances, self._labels[rows], *rules)))
+        shares = np.concatenate(list(vote_shares(distances, self._labels[rows], *rules)))
         return shares.argmax(axis=1), shares
 
     def embed(self, batches: Iterable[np.ndarray]) -> np.ndarray:
@@ -36,10 +40,12 @@ class NeighborsPredictor(RunPredictor):
     def scorer(
         self, batches: Iterable[np.ndarray], labels: np.ndarray
     ) -> Callable[[np.ndarray], Scored]:
-        shares = self.decide(batches)[1]
+        shares = self.predict_batches(batches)[1]
 
         def score(these: np.ndarray) -> Scored:
-            scored = metrics.of_classes(labels[these], shares[these], shares[these].max(axis=1))
+            scored = metrics.classification_metrics(
+                labels[these], shares[these], shares[these].max(axis=1)
+            )
             for part in scored:
                 part.pop("top5_accuracy", None)  # Most classes tie at no votes.
             return scored

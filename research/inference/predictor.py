@@ -7,34 +7,39 @@ from typing import Any
 import numpy as np
 
 from research.base.errors import UserError
-from research.data.view import View
+from research.data.preprocessor import Preprocessor
+from research.runs import metrics_file
 from research.runs.folder import RunFolder
 from research.runs.record import Record
 from research.runs.scores import Metrics, Scored
 
 
 class Predictor(abc.ABC):
-    """`images` is an array, or a list of arrays, paths or Pillow images of any sizes."""
+    """A model with its preprocessing.
 
-    view: View
+    `images` is one image, an array of shape (count, height, width, channels), or a list of arrays,
+    paths or Pillow images of any sizes.
+    """
+
+    preprocessor: Preprocessor
     class_names: list[str]  # Empty for regression.
     batch = 1  # Images are padded to a multiple of this.
 
     def predict(self, images: Any) -> np.ndarray:
-        """Each image's class name, or its number under regression."""
-        predictions, _ = self.decide(self.view.batches(images))
+        """Returns an array of shape (count,): class names or, for regression, numbers."""
+        predictions, _ = self.predict_batches(self.preprocessor.batches(images))
         return np.array(self.class_names)[predictions] if self.class_names else predictions
 
     def probabilities(self, images: Any) -> np.ndarray:
-        """A column for each of `class_names`."""
+        """Returns an array of shape (count, classes), in the order of `class_names`."""
         self.check_predicts()
         if not self.class_names:
             raise UserError("A regression has no probabilities. Use predict.")
-        return np.asarray(self.decide(self.view.batches(images))[1])
+        return np.asarray(self.predict_batches(self.preprocessor.batches(images))[1])
 
     def features(self, images: Any) -> np.ndarray:
-        """What the last layer sees; for k-NN, what is compared."""
-        return self.embed(self.view.batches(images))
+        """Returns an array of shape (count, width): the head's inputs, or what k-NN compares."""
+        return self.embed(self.preprocessor.batches(images))
 
     def check_predicts(self) -> None:  # noqa: B027
         """Refuses if it has only features to give."""
@@ -44,7 +49,9 @@ class Predictor(abc.ABC):
         return batches
 
     @abc.abstractmethod
-    def decide(self, batches: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray | None]:
+    def predict_batches(
+        self, batches: Iterable[np.ndarray]
+    ) -> tuple[np.ndarray, np.ndarray | None]:
         """Class numbers and probabilities, or numbers and None."""
 
     @abc.abstractmethod
@@ -62,8 +69,8 @@ class Predictor(abc.ABC):
 
 class RunPredictor(Predictor):
     def __init__(self, folder: RunFolder, record: Record) -> None:
-        self.folder, self.record, self.config = folder, record, Keys(record["config"])
-        self.view = View.from_record(record["preprocessing"])
+        self.folder, self.record, self.config = folder, record, SavedConfig(record["config"])
+        self.preprocessor = Preprocessor.from_record(record["preprocessing"])
         self.class_names, self._extractor = record["class_names"], None
         if self.config.features:  # These are slow to import, and k-NN on pixels needs neither.
             from research.inference.extractor import Extractor
@@ -79,7 +86,7 @@ class RunPredictor(Predictor):
     @property
     def metrics(self) -> list[dict[str, Any]]:
         """The lines of metrics.jsonl."""
-        return self.folder.read_metrics()
+        return metrics_file.read_metrics(self.folder)
 
     @property
     def result(self) -> dict[str, Any]:
@@ -98,10 +105,10 @@ def as_columns(
     return [class_names[n] for n in predictions], probabilities.max(axis=1).round(6).tolist()
 
 
-class Keys(dict[str, Any]):
+class SavedConfig(dict[str, Any]):
     """A saved config, read as `config.model.name` or as `config["model"]["name"]`."""
 
     def __getattr__(self, name: str) -> Any:
         if name not in self:
             raise AttributeError(name)
-        return Keys(self[name]) if isinstance(self[name], Mapping) else self[name]
+        return SavedConfig(self[name]) if isinstance(self[name], Mapping) else self[name]

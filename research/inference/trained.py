@@ -1,22 +1,21 @@
 """A network as a predictor: a training run's, or one with pretrained weights."""
 
 from collections.abc import Callable, Iterable
-from typing import Any
 
 import numpy as np
 
 from research.base.devices import prepare_for_models
 from research.base.errors import UserError
 from research.inference.predictor import Predictor, RunPredictor
-from research.models.shapes import outline
+from research.models.summary import summarize
 from research.pretrained import from_runs
 from research.pretrained.model import Pretrained
 from research.runs.folder import RunFolder
 from research.runs.record import Record
 from research.runs.scores import Scored
 from research.training.config import TrainConfig
-from research.training.network import Network
-from research.training.objective import for_scoring
+from research.training.inference_runner import InferenceRunner
+from research.training.objective import Classification, Regression, for_scoring
 from research.training.plan import evaluation_batch
 
 
@@ -27,11 +26,15 @@ class NetworkPredictor(Predictor):
         self, loaded: Pretrained, batch: int | None = None, own_loss: Callable | None = None
     ) -> None:
         prepare_for_models()
-        self.view, self.class_names, self._loaded = loaded.view, loaded.class_names, loaded
+        self.preprocessor, self.class_names, self._loaded = (
+            loaded.preprocessor,
+            loaded.class_names,
+            loaded,
+        )
         self.model, self.variables, self._own_loss = loaded.model, loaded.variables, own_loss
-        batch = batch or evaluation_batch(outline(loaded.model, loaded.view.shape))
-        self._network = Network(loaded.model, loaded.normalization, batch)
-        self.batch = self._network.batch
+        batch = batch or evaluation_batch(summarize(loaded.model, loaded.preprocessor.shape))
+        self._runner = InferenceRunner(loaded.model, loaded.normalization, batch)
+        self.batch = self._runner.batch
 
     def __repr__(self) -> str:
         return f"research.load(pretrained={self._loaded.name!r})"
@@ -45,24 +48,26 @@ class NetworkPredictor(Predictor):
                 "writes them and --config.features uses them."
             )
 
-    def decide(self, batches: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray | None]:
-        return self._objective().decide(
-            self._network.outputs(self.variables, self.encoded(batches))
+    def predict_batches(
+        self, batches: Iterable[np.ndarray]
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        return self._objective().postprocess(
+            self._runner.outputs(self.variables, self.encoded(batches))
         )
 
     def embed(self, batches: Iterable[np.ndarray]) -> np.ndarray:
-        if self._loaded.architecture.is_linear and self.view != self._loaded.view:
+        if self._loaded.architecture.is_linear and self.preprocessor != self._loaded.preprocessor:
             return np.concatenate(list(self.encoded(batches)))
-        return self._network.features(self.variables, self.encoded(batches))
+        return self._runner.features(self.variables, self.encoded(batches))
 
     def scorer(
         self, batches: Iterable[np.ndarray], labels: np.ndarray
     ) -> Callable[[np.ndarray], Scored]:
-        outputs = self._network.outputs(self.variables, self.encoded(batches))
+        outputs = self._runner.outputs(self.variables, self.encoded(batches))
         objective = self._objective()
         return lambda these: objective.score(outputs[these], labels[these])
 
-    def _objective(self) -> Any:
+    def _objective(self) -> Classification | Regression:
         self.check_predicts()
         head = self._loaded.head
         config = TrainConfig(loss=head.loss, loss_function=self._own_loss)  # type: ignore[arg-type]

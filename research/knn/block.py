@@ -1,10 +1,10 @@
-"""The search for one block of queries: screen all rows, then measure those that might be near.
+"""The search for one block of queries: filter all rows, then measure those that might be near.
 
 For each chunk of rows:
 
-1. A screen scores every pair.
+1. A filter scores every pair.
 2. The best-scored rows are measured exactly, which caps the distance to the k-th neighbour.
-3. The screen turns that distance into a limit on the score. Every row within it is measured too.
+3. The filter turns that distance into a limit on the score. Every row within it is measured too.
 
 A row over the limit is provably too far, so the result is that of brute force.
 """
@@ -16,16 +16,16 @@ from jaxtyping import Int
 
 from research.knn.best import Best
 from research.knn.exact import ExactRows
-from research.knn.screens.screen import Rows, Screen
+from research.knn.filters.base import LowerBoundFilter, Rows
 
-# Measuring a pair costs some 20 times what the finest screen does, so a screen that lets more
+# Measuring a pair costs some 20 times what the finest filter does, so a filter that lets more
 # than this share through is no longer the cheaper way.
 _MOST_SURVIVORS = 0.05
-# Building a screen costs about as much as measuring every row against this many queries.
+# Building a filter costs about as much as measuring every row against this many queries.
 BUILD_COST = 4
 
 
-class Block:
+class QueryBlock:
     """Row i of the training set is row i // n of chunk i % n, with n chunks."""
 
     def __init__(self, exact: ExactRows, chunks: list[Rows], queries: Rows, slots: int) -> None:
@@ -43,17 +43,19 @@ class Block:
             self._offer(best, chunk, *np.divmod(np.arange(len(rows) * self._count), self._count))
         return best
 
-    def screened(self, screen: Screen, k: int, may_give_up: bool) -> Best | None:
-        """The neighbours, or None if the screen lets so many rows through that it gave up."""
-        best, probe = Best(self._count, k), screen.probe(self._queries)
+    def filtered(self, bound_filter: LowerBoundFilter, k: int, may_give_up: bool) -> Best | None:
+        """The neighbours, or None if the filter lets so many rows through that it gave up."""
+        best, query_bounds = Best(self._count, k), bound_filter.bounds_for(self._queries)
 
         def ceilings() -> np.ndarray:
             """A pair survives if its score is under its query's ceiling. Padding's is 0."""
-            limits = probe.limits(np.resize(self._exact.radii(best.keys[:, -1]), self._slots))
+            limits = query_bounds.limits(
+                np.resize(self._exact.radii(best.keys[:, -1]), self._slots)
+            )
             return np.where(np.arange(self._slots) < self._count, limits + 1, 0)
 
         for chunk, rows in enumerate(self._chunks):
-            scores = np.asarray(probe.scores(chunk))
+            scores = np.asarray(query_bounds.scores(chunk))
             seeds = _low_rows(scores[: len(rows)], k + k // 4 + 8)
             rank, query = np.nonzero(np.take_along_axis(scores, seeds, axis=0) < ceilings())
             self._offer(best, chunk, seeds[rank, query], query)

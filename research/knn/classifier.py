@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from research.knn.distances import Metric
 from research.knn.index import Index, Neighbors
 from research.knn.inputs import check_k, check_same_shape
-from research.knn.votes import TEMPERATURE, Vote, check_vote, tally
+from research.knn.votes import TEMPERATURE, Vote, check_vote, vote_shares
 
 
 class KNNClassifier(ClassifierMixin, BaseEstimator):
@@ -39,6 +39,7 @@ class KNNClassifier(ClassifierMixin, BaseEstimator):
         self.temperature = temperature
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Stores a copy of the rows `X`, of shape (rows, ...), and their labels `y`."""
         check_vote(self.vote, self.temperature)
         rows, labels = self._validate(X, y=y)
         check_classification_targets(labels)
@@ -59,10 +60,13 @@ class KNNClassifier(ClassifierMixin, BaseEstimator):
         check_vote(self.vote, self.temperature)
         found = self.kneighbors(X)
         labels = self.labels_[found.indices]
-        batches = tally(found.distances, labels, len(self.classes_), self.vote, self.temperature)
+        batches = vote_shares(
+            found.distances, labels, len(self.classes_), self.vote, self.temperature
+        )
         return np.concatenate(list(batches))
 
     def predict(self, X: ArrayLike) -> np.ndarray:
+        """The label with the most votes for each row of `X`."""
         winners = self.predict_proba(X).argmax(axis=1)
         return self.classes_[winners]
 

@@ -57,8 +57,16 @@ _FUNCTIONS: dict[str, Callable[[Vector, Vector], Scalar]] = {"l1": l1, "l2": l2,
 def pairwise_distances(a: ArrayLike, b: ArrayLike, metric: Metric = "l2") -> Float[Array, "a b"]:
     """The distance from every row of `a` to every row of `b`, by direct differences.
 
-    Rows are vectors or images. The result is float32 unless JAX's 64-bit mode is on, so it can
-    round two close distances to one value; `search` ranks neighbours without that limit.
+    It is a pure function, which works under `jit`, `vmap` and `grad`.
+
+    Args:
+        a: Vectors or images of shape (n, ...).
+        b: Of shape (m, ...), with the same trailing axes as `a`.
+        metric: "l1", "l2" or "cosine".
+
+    Returns:
+        Distances of shape (n, m). They are float32 unless JAX's 64-bit mode is on, so two close
+        distances can round to one value. `search` ranks neighbours without that limit.
     """
     check_choice("metric", metric, METRICS)
     x, y = _checked(a, "a"), _checked(b, "b")

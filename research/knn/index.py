@@ -15,18 +15,18 @@ from research.base import devices
 from research.base.errors import check_choice
 from research.base.parallel import one_blas_thread, thread_map
 from research.knn.best import Best
-from research.knn.block import BUILD_COST, Block
+from research.knn.block import BUILD_COST, QueryBlock
 from research.knn.distances import METRICS, Metric
 from research.knn.exact import ExactRows
+from research.knn.filters.base import Rows
+from research.knn.filters.cascade import FilterCascade, Stage
 from research.knn.inputs import as_rows, check_k, check_same_shape
-from research.knn.screens.ladder import Ladder, Rung
-from research.knn.screens.screen import Rows
 from research.knn.sharded import ShardedRows
 
 # A tile of scores is at most this many queries by this many rows: 16 MiB.
 _BLOCK = 128
 _CHUNK = 2**16
-# Up to this many pairs are measured in less time than a screen takes to run.
+# Up to this many pairs are measured in less time than a filter takes to run.
 _FEW_PAIRS = 2**12
 # The queries that a reusable index plans for.
 _REUSED = 10_000
@@ -40,7 +40,17 @@ class Neighbors(NamedTuple):
 
 
 def search(train: ArrayLike, queries: ArrayLike, k: int = 5, metric: Metric = "l2") -> Neighbors:
-    """The exact `k` nearest rows of `train` for each query. Rows are vectors or images."""
+    """Finds the exact `k` nearest rows of `train` for each query.
+
+    Args:
+        train: Vectors or images of shape (rows, ...), of any integer or floating type.
+        queries: Of shape (queries, ...), with the same trailing axes as `train`.
+        k: The number of neighbours, from 1 to the number of rows.
+        metric: "l1", "l2" or "cosine".
+
+    Returns:
+        `distances` (float64) and `indices`, both of shape (queries, k), nearest first.
+    """
     return Index(train, metric, reuse=False).search(queries, k)
 
 
@@ -80,10 +90,13 @@ def as_neighbors(best: Best, metric: Metric) -> Neighbors:
 
 
 class Index:
-    """A copy of the training rows, with what earlier searches prepared from them.
+    """A copy of the training rows that keeps its set-up from one search to the next.
 
-    With `reuse=False` a search prepares only what pays off for its own queries. The rows are
-    sharded over `mesh`, which by default is this host's GPUs or TPUs, if it has any.
+    Args:
+        train: Vectors or images of shape (rows, ...), of any integer or floating type.
+        metric: "l1", "l2" or "cosine".
+        reuse: If false, a search prepares only what pays off for its own queries.
+        mesh: The devices to shard the rows over. By default, this host's GPUs or TPUs, if any.
     """
 
     def __init__(
@@ -102,7 +115,7 @@ class Index:
         self._chunks = _interleave(self._exact.rows, _CHUNK)
         # Few rows leave room for more queries, which spreads the fixed cost of a block.
         self._block = _BLOCK * (4 if len(rows) <= _CHUNK // 8 and rows[0].size <= 2**12 else 1)
-        self._ladder = Ladder(self._exact.rows, self._chunks, metric)
+        self._cascade = FilterCascade(self._exact.rows, self._chunks, metric)
         mesh = mesh or (None if devices.on_cpu() else devices.local_mesh())
         self._sharded = ShardedRows(self._exact, mesh) if mesh else None
 
@@ -113,7 +126,7 @@ class Index:
     def search(
         self, queries: ArrayLike, k: int = 5, advance: Callable[[int], None] = lambda count: None
     ) -> Neighbors:
-        """As `research.knn.search`. `advance` is told of each number of queries finished."""
+        """As `research.knn.search`. `advance(count)` is called as queries are finished."""
         return as_neighbors(self.best(queries, k, advance), self.metric)
 
     def best(self, queries: ArrayLike, k: int, advance: Callable[[int], None]) -> Best:
@@ -122,13 +135,13 @@ class Index:
         check_same_shape(self.shape[1:], queries.shape[1:], ("train", "queries"))
         queries, k = queries.reshape(len(queries), -1), int(k)
         if self._sharded is None:
-            return self._screened(queries, k, advance)
+            return self._filtered(queries, k, advance)
         best, unsettled = self._sharded.search(queries, k, advance)
         if len(unsettled):
-            best.replace(unsettled, self._screened(queries[unsettled], k, lambda count: None))
+            best.replace(unsettled, self._filtered(queries[unsettled], k, lambda count: None))
         return best
 
-    def _screened(self, queries: Rows, k: int, advance: Callable[[int], None]) -> Best:
+    def _filtered(self, queries: Rows, k: int, advance: Callable[[int], None]) -> Best:
         best, blocks = Best(len(queries), k), _interleave(queries, self._block)
         with one_blas_thread:
             for number, found in enumerate(self._search_blocks(blocks, k)):
@@ -140,21 +153,21 @@ class Index:
         count = sum(len(block) for block in blocks)
         slots = 1 if count == 1 else max(16, 1 << (len(blocks[0]) - 1).bit_length())
         expected = max(count, _REUSED) if self._reuse else count
-        screened = expected > BUILD_COST and self.shape[0] * count > _FEW_PAIRS
-        rungs = self._ladder.rungs(k, expected) if screened else []
-        given_up: set[Rung] = set()
-        prepare = functools.partial(Block, self._exact, self._chunks, slots=slots)
+        filtered = expected > BUILD_COST and self.shape[0] * count > _FEW_PAIRS
+        stages = self._cascade.stages(k, expected) if filtered else []
+        given_up: set[Stage] = set()
+        prepare = functools.partial(QueryBlock, self._exact, self._chunks, slots=slots)
 
         def search_block(queries: Rows) -> Best:
             block = prepare(queries)
-            for rung in rungs:
-                if rung not in given_up and (screen := self._ladder.screen(rung)):
-                    if best := block.screened(screen, k, may_give_up=rung != rungs[-1]):
+            for stage in stages:
+                if stage not in given_up and (bound_filter := self._cascade.get_filter(stage)):
+                    if best := block.filtered(bound_filter, k, may_give_up=stage != stages[-1]):
                         return best
-                    given_up.add(rung)
+                    given_up.add(stage)
             return block.brute_force(k)
 
-        if len(blocks) > 1:  # Compiling takes one core, so let the screen be built on the others.
+        if len(blocks) > 1:  # Compiling takes one core, so let the filter be built on the others.
             threading.Thread(target=prepare(blocks[0]).compile).start()
         return thread_map(search_block, blocks)
 

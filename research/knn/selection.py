@@ -10,7 +10,7 @@ from jaxtyping import Float, Int
 from research.knn.config import KNNConfig
 from research.knn.distances import Metric
 from research.knn.index import Neighbors
-from research.knn.votes import Vote, elect
+from research.knn.votes import Vote, predict_classes
 
 
 class Candidate(NamedTuple):
@@ -20,7 +20,7 @@ class Candidate(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Score:
+class CandidateScore:
     candidate: Candidate
     accuracy: float  # Over all folds together, so that every example counts once.
     count: int
@@ -49,14 +49,16 @@ def score_candidates(
     folds: Int[np.ndarray, " queries"],
     metric: Metric,
     config: KNNConfig,
-) -> Iterator[Score]:
+) -> Iterator[CandidateScore]:
     """Scores every k and vote from one list of neighbours, whose classes are `voters`."""
     num_classes = int(voters.max()) + 1
     for vote in config.vote:
         for k in config.k:
-            winners, _ = elect(distances, voters, num_classes, vote, config.temperature, k)
+            winners, _ = predict_classes(
+                distances, voters, num_classes, vote, config.temperature, k
+            )
             right = winners == labels
             by_fold = np.bincount(folds, right) / np.bincount(folds)
-            yield Score(
+            yield CandidateScore(
                 Candidate(metric, vote, k), float(right.mean()), len(right), by_fold.tolist()
             )

@@ -20,8 +20,8 @@ from research.base.devices import AXIS, by_example, free_bytes, replicated
 from research.base.parallel import thread_map
 from research.knn.best import Best
 from research.knn.exact import ExactRows
-from research.knn.screens.products import ROUNDING, TINY, Points, slabs
-from research.knn.screens.screen import Rows
+from research.knn.filters.base import Rows
+from research.knn.filters.products import ROUNDING, TINY, Points, slabs
 
 # Scores are made for this many queries by this many rows at a time: 256 MiB.
 _BLOCK, _TILE = 2048, 2**15
@@ -163,7 +163,7 @@ def _squared_differences(queries: Array, rows: Array) -> Scores:
         for x in (queries, rows)
     ]
     in_a_sum = rows[:, parts[0]].shape[1] + len(parts)
-    return _lowered(sizes[0][:, None] + sizes[1] - 2 * products, sizes, in_a_sum)
+    return _to_bf16(sizes[0][:, None] + sizes[1] - 2 * products, sizes, in_a_sum)
 
 
 def _absolute_differences(queries: Array, rows: Array) -> Scores:
@@ -175,10 +175,10 @@ def _absolute_differences(queries: Array, rows: Array) -> Scores:
 
     own, other = (x.T.reshape(-1, _UNROLLED, len(x)) for x in (queries, rows))
     sums = lax.scan(add, jnp.zeros((len(queries), len(rows)), total), (own, other))[0]
-    return _lowered(sums, [jnp.abs(x).sum(axis=1) for x in (queries, rows)], rows.shape[1])
+    return _to_bf16(sums, [jnp.abs(x).sum(axis=1) for x in (queries, rows)], rows.shape[1])
 
 
-def _lowered(scores: Scores, sizes: list[Array], terms: int) -> Scores:
+def _to_bf16(scores: Scores, sizes: list[Array], terms: int) -> Scores:
     """Less the most that rounding, of the points and in any order of addition, can have added."""
     if scores.dtype == jnp.int32:
         return scores

@@ -35,9 +35,18 @@ def class_probabilities(
 ) -> Float[Array, "queries classes"]:
     """Each class's share of the votes of the first `k` neighbours, given nearest first.
 
-    A vote weighs 1 (`majority`), 1 / distance (`weighted`) or exp(similarity / temperature)
-    (`softmax`, with 1 - distance for the similarity). Equal totals go to the class with the
-    nearest member, whose share is raised by one unit in the last place so that `argmax` agrees.
+    Args:
+        distances: Of shape (queries, neighbors), in ascending order along each row.
+        labels: The neighbours' class numbers, of the same shape.
+        num_classes: The number of classes.
+        vote: A vote weighs 1 ("majority"), 1 / distance ("weighted"), or
+            exp((1 - distance) / temperature) ("softmax").
+        temperature: Used by the softmax vote.
+        k: How many of the neighbours vote. By default all. It may be a traced value.
+
+    Returns:
+        Probabilities of shape (queries, num_classes). A tie goes to the class with the nearest
+        member, whose share is raised by one unit in the last place so that `argmax` agrees.
     """
     check_choice("vote", vote, VOTES)
     distances, labels = jnp.asarray(distances), jnp.asarray(labels)
@@ -67,7 +76,7 @@ def _weights(distances: Float[Array, " neighbors"], vote: Vote, temperature: Arr
     return jnp.ones_like(distances)
 
 
-def tally(
+def vote_shares(
     distances: np.ndarray,
     labels: np.ndarray,
     num_classes: int,
@@ -86,7 +95,7 @@ def tally(
         yield np.asarray(shares)[: len(labels) - start]
 
 
-def elect(
+def predict_classes(
     distances: np.ndarray,
     labels: np.ndarray,
     num_classes: int,
@@ -95,6 +104,6 @@ def elect(
     k: int | None = None,
 ) -> tuple[Int[np.ndarray, " queries"], Float[np.ndarray, " queries"]]:
     """The winning classes and their probabilities."""
-    batches = tally(distances, labels, num_classes, vote, temperature, k)
+    batches = vote_shares(distances, labels, num_classes, vote, temperature, k)
     winners, shares = zip(*((b.argmax(axis=1), b.max(axis=1)) for b in batches), strict=True)
     return np.concatenate(winners), np.concatenate(shares)

@@ -19,10 +19,10 @@ class Features(NamedTuple):
 
 
 class Backbone(nn.Module):
-    """A family subclasses this. Its fields made with `option` become the `model.*` keys.
+    """The base class of models. Fields that are made with `option` become `model.*` keys.
 
-    `model.apply(variables, images, method="encode")` gives the `Features`. A model of no classes
-    has no head, and its output is the pooled features.
+    `model.apply(variables, images, method="encode")` gives the `Features`. With `num_classes=0`
+    it has no head, and its output is the pooled features.
     """
 
     num_classes: int
@@ -38,7 +38,14 @@ class Backbone(nn.Module):
     def encode(
         self, images: Float[Array, "batch ..."], train: bool = False, stages: bool = True
     ) -> Features:
-        """Without `stages`, a model may skip work that the pooled features do not depend on."""
+        """Computes the features of normalised images of shape (batch, height, width, channels).
+
+        Args:
+            images: A batch of inputs.
+            train: Whether dropout is on and BatchNorm uses the batch's statistics.
+            stages: If false, the model may leave out `Features.stages`, and skip any work that
+                the pooled features do not depend on.
+        """
         raise NotImplementedError
 
     @nn.nowrap
@@ -60,7 +67,7 @@ class Backbone(nn.Module):
         yield from ()
 
     @nn.nowrap
-    def idle_keys(self) -> dict[str, str]:
+    def unused_keys(self) -> dict[str, str]:
         """The keys that other keys leave without effect, and why."""
         return {}
 
@@ -76,12 +83,10 @@ class Backbone(nn.Module):
 
 
 class Transformer(Backbone):
-    mlp_ratio: float = option(4.0, "The width of a block's MLP over the block's own.", above=0)
-    dropout: float = option(0.0, "Inside each MLP, and on each branch.", least=0, below=1)
-    stochastic_depth: float = option(
-        0.0, "The chance that the last block's branch is dropped.", least=0, below=1
-    )
-    remat: bool = option(False, "Save memory by computing each block again for its gradient.")
+    mlp_ratio: float = option(4.0, "The MLP's hidden width, as a multiple of the model's.", gt=0)
+    dropout: float = option(0.0, "The dropout rate in each MLP and residual branch.", ge=0, lt=1)
+    stochastic_depth: float = option(0.0, "The drop path rate of the last block.", ge=0, lt=1)
+    remat: bool = option(False, "Save memory by gradient checkpointing of each block.")
 
     @nn.nowrap
     def may_skip_tokens(self, stages: bool) -> bool:
@@ -109,13 +114,13 @@ class Transformer(Backbone):
         return kind(mixer, **usual | more, name=name)
 
 
-class Pyramid(Transformer):
+class HierarchicalTransformer(Transformer):
     """Between stages the grid halves and the width doubles."""
 
-    window: int = option(7, "The side of a window, in tokens.", least=1)
-    width: int = option(96, "The channels of the first stage.", least=1)
-    depths: tuple[int, ...] = option((2, 2, 6, 2), "The blocks of each stage.", least=1)
-    heads: tuple[int, ...] = option((3, 6, 12, 24), "The attention heads of each stage.", least=1)
+    window: int = option(7, "The side of a window, in tokens.", ge=1)
+    width: int = option(96, "The channels of the first stage.", ge=1)
+    depths: tuple[int, ...] = option((2, 2, 6, 2), "The blocks of each stage.", ge=1)
+    heads: tuple[int, ...] = option((3, 6, 12, 24), "The attention heads of each stage.", ge=1)
 
     @nn.nowrap
     def conflicts(self) -> Iterator[str]:

@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from research.models.calling import Tree
 from research.models.igpt import Pixels
 from research.models.layers.basic import Grid
+from research.models.param_utils import Tree
 
 DRAWS = 3
 

@@ -20,12 +20,12 @@ PRETRAINED = "pretrained"
 class Tuning:
     """The keys that may differ from a checkpoint's, since its weights still fit."""
 
-    dropout: float = option(0.0, "Inside each MLP, and on each branch.", least=0, below=1)
+    dropout: float = option(0.0, "Inside each MLP, and on each branch.", ge=0, lt=1)
     stochastic_depth: float = option(
-        0.0, "The chance that the last block's branch is dropped.", least=0, below=1
+        0.0, "The chance that the last block's branch is dropped.", ge=0, lt=1
     )
     remat: bool = option(False, "Save memory by computing each block again for its gradient.")
-    window: int | None = option(None, "For Swin: another window than the checkpoint's.", least=1)
+    window: int | None = option(None, "For Swin: another window than the checkpoint's.", ge=1)
 
 
 _NAMES = MODELS | {PRETRAINED: functools.partial(Tuning)}
@@ -89,8 +89,8 @@ class ModelConfig(Section):
         return self.module is None and self.name == "linear"
 
     @property
-    def idle_keys(self) -> dict[str, str]:
-        idle = self._built_in(1).idle_keys() if self.is_built_in else {}
+    def unused_keys(self) -> dict[str, str]:
+        idle = self._built_in(1).unused_keys() if self.is_built_in else {}
         return {self.prefix + key: reason for key, reason in idle.items()}
 
     @property
@@ -120,6 +120,16 @@ class ModelConfig(Section):
 
 
 def create(name: str, num_classes: int, **options: Any) -> nn.Module:
-    """A Flax Linen module: NHWC floats in, logits out. `options` are the `model.*` keys."""
+    """Builds a model by its name.
+
+    Args:
+        name: A key of `MODELS`, such as "vit_small".
+        num_classes: The number of outputs.
+        **options: Values for the model's `model.*` keys, such as `depth=6`.
+
+    Returns:
+        A Flax Linen module. It maps float images of shape (batch, height, width, channels) to
+        logits of shape (batch, num_classes).
+    """
     check_choice("model", name, list(MODELS))
     return ModelConfig(name, **options).build(check_count("num_classes", num_classes))

@@ -17,7 +17,7 @@ from research.base.config import option
 from research.models.backbone import Features, Transformer, uneven_heads
 from research.models.layers.attention import Attention
 from research.models.layers.basic import Dense, Grid, Tokens, gelu, small_normal
-from research.models.layers.block import Block, ramp
+from research.models.layers.block import Block, drop_path_rates
 from research.models.layers.norms import LayerNorm
 from research.models.layers.patches import PatchTokens, check_images
 from research.models.layers.positions import on_grid
@@ -55,13 +55,13 @@ class MeanOfHeads(nn.Module):
 
 class CrossViT(Transformer):
     sides: tuple[int, ...] | None = option(
-        (240, 224), "What each stream resizes the image to. Unset, it is left as it is.", least=1
+        (240, 224), "What each stream resizes the image to. Unset, it is left as it is.", ge=1
     )
-    patch_sizes: tuple[int, ...] = option((12, 16), "Of the narrow and the wide stream.", least=1)
-    widths: tuple[int, ...] = option((192, 384), "The channels of each stream.", least=1)
-    depths: tuple[int, ...] = option((1, 4), "The blocks of each stream in a round.", least=1)
-    rounds: int = option(3, "How many times the streams meet.", least=1)
-    heads: int = option(6, "Attention heads. They must divide both widths.", least=1)
+    patch_sizes: tuple[int, ...] = option((12, 16), "Of the narrow and the wide stream.", ge=1)
+    widths: tuple[int, ...] = option((192, 384), "The channels of each stream.", ge=1)
+    depths: tuple[int, ...] = option((1, 4), "The blocks of each stream in a round.", ge=1)
+    rounds: int = option(3, "How many times the streams meet.", ge=1)
+    heads: int = option(6, "Attention heads. They must divide both widths.", ge=1)
 
     @nn.compact
     def encode(self, images: Grid, train: bool = False, stages: bool = True) -> Features:
@@ -73,7 +73,8 @@ class CrossViT(Transformer):
         attention = functools.partial(Attention, self.heads)
         block = functools.partial(self.block, attention, epsilon=_EPSILON)
         drops = np.reshape(
-            ramp(self.stochastic_depth, self.rounds * max(self.depths)), (self.rounds, -1)
+            drop_path_rates(self.stochastic_depth, self.rounds * max(self.depths)),
+            (self.rounds, -1),
         )
         for turn, own in enumerate(drops.tolist()):
             for which, name in enumerate(STREAMS):

@@ -38,9 +38,9 @@ class Trunk(nn.Module):
 
 
 class Hybrid(ViT):
-    patch_size: int = option(1, "The side of a patch, on the trunk's map.", least=1)
-    trunk_width: int = option(64, "The channels of the trunk's first convolution.", least=1)
-    trunk_depths: tuple[int, ...] = option((3, 4, 9), "The units of each of its stages.", least=1)
+    patch_size: int = option(1, "The side of a patch, on the trunk's map.", ge=1)
+    trunk_width: int = option(64, "The channels of the trunk's first convolution.", ge=1)
+    trunk_depths: tuple[int, ...] = option((3, 4, 9), "The units of each of its stages.", ge=1)
 
     @nn.nowrap
     def embed(self, images: Grid, train: bool) -> Grid:

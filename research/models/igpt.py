@@ -21,7 +21,7 @@ from research.base.config import option
 from research.models.backbone import Features, Transformer, uneven_heads
 from research.models.layers.attention import MASKED, Attention
 from research.models.layers.basic import Dense, Grid, Tokens, small_normal
-from research.models.layers.block import ramp
+from research.models.layers.block import drop_path_rates
 from research.models.layers.patches import cut_patches
 
 _EPSILON = 1e-5
@@ -70,11 +70,11 @@ class NextColour(nn.Module):
 
 
 class IGPT(Transformer):
-    colours: int = option(512, "The size of the palette.", least=2, most=4096)
-    patch_size: int = option(1, "The side of a square of pixels that is averaged to one.", least=1)
-    width: int = option(512, "The channels of a token.", least=1)
-    depth: int = option(24, "How many blocks.", least=1)
-    heads: int = option(8, "Attention heads. They must divide the width.", least=1)
+    colours: int = option(512, "The size of the palette.", ge=2, le=4096)
+    patch_size: int = option(1, "The side of a square of pixels that is averaged to one.", ge=1)
+    width: int = option(512, "The channels of a token.", ge=1)
+    depth: int = option(24, "How many blocks.", ge=1)
+    heads: int = option(8, "Attention heads. They must divide the width.", ge=1)
 
     def encode(self, images: Grid, train: bool = False, stages: bool = True) -> Features:
         pixels = self.quantize(images)
@@ -113,7 +113,7 @@ class IGPT(Transformer):
         x, layers = Embedding(self.colours, self.width, name="tokens")(pixels), []
         attention = functools.partial(CausalAttention, self.heads, self.depth)
         style: Any = {"norm": "rmsnorm", "activation": _sigmoid_gelu, "use_bias": False}
-        for number, drop in enumerate(ramp(self.stochastic_depth, self.depth)):
+        for number, drop in enumerate(drop_path_rates(self.stochastic_depth, self.depth)):
             before, x = x, self.block(attention, drop, f"block{number}", **style)(x, train, None)
             scale = self.variables["params"][f"block{number}"]["mixer_norm"]
             layers.append(nn.RMSNorm(_EPSILON, parent=None).apply({"params": scale}, before))

@@ -12,7 +12,7 @@ import flax.linen as nn
 from research.base.config import option
 from research.models.backbone import Features, Transformer
 from research.models.layers.basic import Grid, Initializer
-from research.models.layers.block import ramp
+from research.models.layers.block import drop_path_rates
 from research.models.layers.mixing import TokenMLP
 from research.models.layers.norms import NormKind, make_norm
 from research.models.layers.patches import embed_patches
@@ -21,9 +21,9 @@ _EPSILON = 1e-6
 
 
 class _WithoutAttention(Transformer):
-    patch_size: int = option(16, "The side of a patch, in pixels.", least=1)
-    width: int = option(384, "The channels of a token.", least=1)
-    depth: int = option(12, "How many blocks.", least=1)
+    patch_size: int = option(16, "The side of a patch, in pixels.", ge=1)
+    width: int = option(384, "The channels of a token.", ge=1)
+    depth: int = option(12, "How many blocks.", ge=1)
 
     @nn.nowrap
     def mixed(
@@ -32,7 +32,7 @@ class _WithoutAttention(Transformer):
         grid = embed_patches(images, self.patch_size, self.width)
         x, maps = grid.reshape(len(grid), -1, self.width), []
         mixer = functools.partial(TokenMLP, hidden)
-        for number, drop in enumerate(ramp(self.stochastic_depth, self.depth)):
+        for number, drop in enumerate(drop_path_rates(self.stochastic_depth, self.depth)):
             block = self.block(mixer, drop, f"block{number}", epsilon=_EPSILON, norm=norm, **style)
             x = block(x, train, None)
             maps.append(x.reshape(grid.shape))
@@ -40,9 +40,7 @@ class _WithoutAttention(Transformer):
 
 
 class Mixer(_WithoutAttention):
-    token_ratio: float = option(
-        0.5, "The width of the MLP along the tokens, over `width`.", above=0
-    )
+    token_ratio: float = option(0.5, "The width of the MLP along the tokens, over `width`.", gt=0)
 
     @nn.compact
     def encode(self, images: Grid, train: bool = False, stages: bool = True) -> Features:
@@ -54,7 +52,7 @@ class Mixer(_WithoutAttention):
 
 
 class ResMLP(_WithoutAttention):
-    first_scale: float = option(1e-4, "What LayerScale starts at.", least=0)
+    first_scale: float = option(1e-4, "What LayerScale starts at.", ge=0)
 
     @nn.compact
     def encode(self, images: Grid, train: bool = False, stages: bool = True) -> Features:

@@ -52,9 +52,9 @@ class Linear(Backbone):
 
 class MLP(Linear):
     initializer: InitializerName = option("he", _INITIALIZER_DOC)
-    hidden: tuple[int, ...] = option((512, 256), "The width of each hidden layer.", least=1)
+    hidden: tuple[int, ...] = option((512, 256), "The width of each hidden layer.", ge=1)
     activation: ActivationName = option("relu", "sigmoid, tanh, relu or gelu.")
-    dropout: float = option(0.0, "After each hidden layer.", least=0, below=1)
+    dropout: float = option(0.0, "After each hidden layer.", ge=0, lt=1)
 
     @nn.compact
     def encode(

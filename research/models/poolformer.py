@@ -13,7 +13,7 @@ import flax.linen as nn
 from research.base.config import option
 from research.models.backbone import Features, Transformer, unequal_lengths
 from research.models.layers.basic import Grid
-from research.models.layers.block import ramp
+from research.models.layers.block import drop_path_rates
 from research.models.layers.convolution import Conv
 from research.models.layers.mixing import Pooling
 from research.models.layers.norms import LayerNorm
@@ -21,16 +21,16 @@ from research.models.layers.patches import pad_to_multiple
 
 
 class PoolFormer(Transformer):
-    widths: tuple[int, ...] = option((64, 128, 320, 512), "The channels of each stage.", least=1)
-    depths: tuple[int, ...] = option((2, 2, 6, 2), "The blocks of each stage.", least=1)
-    first_scale: float = option(1e-5, "What LayerScale starts at.", least=0)
+    widths: tuple[int, ...] = option((64, 128, 320, 512), "The channels of each stage.", ge=1)
+    depths: tuple[int, ...] = option((2, 2, 6, 2), "The blocks of each stage.", ge=1)
+    first_scale: float = option(1e-5, "What LayerScale starts at.", ge=0)
 
     @nn.compact
     def encode(self, images: Grid, train: bool = False, stages: bool = True) -> Features:
         grid = Conv(self.widths[0], 7, 4, True, padding=2, name="stem")(
             pad_to_multiple(images, (4, 4))
         )
-        drops, maps = iter(ramp(self.stochastic_depth, sum(self.depths))), []
+        drops, maps = iter(drop_path_rates(self.stochastic_depth, sum(self.depths))), []
         style: Any = {"norm": "example", "shortcut": "layerscale", "first_scale": self.first_scale}
         for stage, (width, depth) in enumerate(zip(self.widths, self.depths, strict=True)):
             if stage:

@@ -17,10 +17,10 @@ from research.models.backbone import Features, Transformer, uneven_heads
 from research.models.layers import attend
 from research.models.layers.attend import Weights
 from research.models.layers.attention import keep
+from research.models.layers.attention_variants import Refine
 from research.models.layers.basic import Dense, Grid, Tokens
-from research.models.layers.block import Block, ramp
+from research.models.layers.block import Block, drop_path_rates
 from research.models.layers.convolution import ConvStack
-from research.models.layers.maps import Refine
 from research.models.layers.norms import LayerNorm, batch_norm
 from research.models.layers.patches import ClassTokenAndPositions, check_images, embed_patches
 from research.models.layers.positions import on_grid
@@ -53,10 +53,10 @@ class RefinerBlock(Block):
     def __call__(self, state: State, train: bool, queries: int | None) -> State:  # type: ignore[override]
         x, earlier = state
         mixed, passed = self.mixer(name="mixer")(self.normed("mixer", x / 2, train), earlier, train)
-        x = x + 2 * self.dropped(mixed, train)
+        x = x + 2 * self.drop_path(mixed, train)
         scale = self.param("mlp_scale", nn.initializers.constant(_FIRST_SCALE), x.shape[-1:])
         branch = scale * self.mlp(train)(self.normed("mlp", x / 2, train))
-        return x + 2 * self.dropped(branch, train), passed
+        return x + 2 * self.drop_path(branch, train), passed
 
 
 class Stem(nn.Module):
@@ -85,12 +85,12 @@ class Heads(nn.Module):
 
 
 class Refiner(Transformer):
-    mlp_ratio: float = option(3.0, "The width of a block's MLP over the block's own.", above=0)
-    patch_size: int = option(16, "The pixels from one token to the next. It is even.", least=2)
-    width: int = option(384, "The channels of a token.", least=1)
-    depth: int = option(16, "How many blocks.", least=2)
-    heads: int = option(12, "Attention heads. They must divide the width.", least=1)
-    stem_width: int = option(32, "The channels of the first convolution.", least=1)
+    mlp_ratio: float = option(3.0, "The width of a block's MLP over the block's own.", gt=0)
+    patch_size: int = option(16, "The pixels from one token to the next. It is even.", ge=2)
+    width: int = option(384, "The channels of a token.", ge=1)
+    depth: int = option(16, "How many blocks.", ge=2)
+    heads: int = option(12, "Attention heads. They must divide the width.", ge=1)
+    stem_width: int = option(32, "The channels of the first convolution.", ge=1)
     patch_head: bool = option(True, "Add half of each class's highest logit over the patches.")
 
     @nn.compact
@@ -109,7 +109,7 @@ class Refiner(Transformer):
         stem = Stem(self.patch_size, self.width, self.stem_width, name="stem")
         grid = stem(check_images(images), train)
         x, weights, maps = ClassTokenAndPositions(name="tokens")(grid), None, []
-        for number, drop in enumerate(ramp(self.stochastic_depth, self.depth)):
+        for number, drop in enumerate(drop_path_rates(self.stochastic_depth, self.depth)):
             attention = functools.partial(SharedAttention, self.heads, number % 2 == 1)
             block = self.block(attention, drop, f"block{number}", RefinerBlock, epsilon=_EPSILON)
             x, weights = block((x, weights), train, None)

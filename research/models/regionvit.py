@@ -13,11 +13,11 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from research.base.config import option
-from research.models.backbone import Features, Pyramid
+from research.models.backbone import Features, HierarchicalTransformer
 from research.models.layers import windows
 from research.models.layers.attention import MASKED, Attention
 from research.models.layers.basic import Grid, gelu
-from research.models.layers.block import Block, ramp
+from research.models.layers.block import Block, drop_path_rates
 from research.models.layers.convolution import Conv, ConvStack, Depthwise
 from research.models.layers.norms import LayerNorm
 from research.models.layers.patches import embed_patches, pad_to_multiple
@@ -70,13 +70,13 @@ class Downsample(nn.Module):
         return Depthwise(3, stride=2, multiplier=2, name="conv")(normed)
 
 
-class RegionViT(Pyramid):
+class RegionViT(HierarchicalTransformer):
     deep_stem: bool = option(True, "Three convolutions make the local tokens, and not one.")
 
     @nn.compact
     def encode(self, images: Grid, train: bool = False, stages: bool = True) -> Features:
         regional, local = Stems(self.width, self.window, self.deep_stem, name="stem")(images)
-        drops, maps = iter(ramp(self.stochastic_depth, sum(self.depths))), []
+        drops, maps = iter(drop_path_rates(self.stochastic_depth, sum(self.depths))), []
         window = self.window, self.window
         for stage, (depth, heads) in enumerate(zip(self.depths, self.heads, strict=True)):
             if stage:  # One layer serves both grids.

@@ -22,7 +22,7 @@ Layer = Callable[..., nn.Module]
 _CONV = functools.partial(Conv, kernel_init=he_by_outputs)
 
 
-class Unit(nn.Module):
+class ResidualBlock(nn.Module):
     width: int
     stride: int
     bottleneck: bool
@@ -45,19 +45,19 @@ class Unit(nn.Module):
 
 
 def run_stages(x: Grid, width: int, depths: Sequence[int], *style: Any) -> list[Grid]:
-    """With `Unit`s of this style, in the module that calls it."""
+    """With `ResidualBlock`s of this style, in the module that calls it."""
     maps = []
     for stage, depth in enumerate(depths):
         for number in range(depth):
             stride, name = 2 if stage and not number else 1, f"stage{stage}_block{number}"
-            x = Unit(width * 2**stage, stride, *style, name=name)(x)
+            x = ResidualBlock(width * 2**stage, stride, *style, name=name)(x)
         maps.append(x)
     return maps
 
 
 class ResNet(Backbone):
-    width: int = option(64, "The channels of the first stage.", least=1)
-    depths: tuple[int, ...] = option((2, 2, 2, 2), "The units of each stage.", least=1)
+    width: int = option(64, "The channels of the first stage.", ge=1)
+    depths: tuple[int, ...] = option((2, 2, 2, 2), "The units of each stage.", ge=1)
     bottleneck: bool = option(False, "Units of three convolutions, four times as wide outside.")
     stem_size: Literal["large", "small"] = option(
         "large", "`large` (7 x 7 and a pool, to a quarter of the size) or `small` (3 x 3)."

@@ -5,7 +5,7 @@ from flax.traverse_util import flatten_dict
 from jaxtyping import Array, Float
 
 from research.models.backbone import Backbone, Features
-from research.models.calling import Tree
+from research.models.param_utils import Tree
 
 
 def watched(model: Backbone, variables: Tree, images: Array) -> tuple[Features, list[Array]]:

@@ -10,9 +10,9 @@ from typing import Any
 import flax.linen as nn
 from einops import rearrange
 
-from research.models.backbone import Features, Pyramid
+from research.models.backbone import Features, HierarchicalTransformer
 from research.models.layers.basic import Dense, Grid, small_normal
-from research.models.layers.block import Block, ramp
+from research.models.layers.block import Block, drop_path_rates
 from research.models.layers.convolution import ConvStack, Depthwise
 from research.models.layers.norms import batch_norm
 from research.models.layers.patches import check_images, pad_to_multiple
@@ -43,7 +43,7 @@ class Stem(nn.Module):
         return Dense(self.width, name="project")(x)
 
 
-class Merge(nn.Module):
+class PatchMerging(nn.Module):
     @nn.compact
     def __call__(self, grid: Grid, train: bool) -> Grid:
         normed = pad_to_multiple(batch_norm(train, "norm")(grid), (2, 2))
@@ -51,16 +51,16 @@ class Merge(nn.Module):
         return Dense(2 * grid.shape[-1], use_bias=False, name="project")(cells)
 
 
-class Shuffle(Pyramid):
+class Shuffle(HierarchicalTransformer):
     @nn.compact
     def encode(self, images: Grid, train: bool = False, stages: bool = True) -> Features:
         x, maps = Stem(self.width, name="stem")(check_images(images), train), []
         # A kernel needs a centre, so an even window gets the odd size below it.
         style: Any = {"norm": "batchnorm", "activation": nn.relu6, "reach": (self.window - 1) | 1}
-        drops = ramp(self.stochastic_depth, len(self.depths))
+        drops = drop_path_rates(self.stochastic_depth, len(self.depths))
         for stage, (depth, heads) in enumerate(zip(self.depths, self.heads, strict=True)):
             if stage:
-                x = Merge(name=f"merge{stage}")(x, train)
+                x = PatchMerging(name=f"merge{stage}")(x, train)
             for number in range(depth):
                 arrangement: Any = "shuffled" if number % 2 else "plain"
                 attention = functools.partial(

@@ -13,7 +13,7 @@ from research.base.config import option
 from research.models.backbone import Features, Transformer, unequal_lengths
 from research.models.layers.attention import Attention
 from research.models.layers.basic import Dense, Grid, Tokens
-from research.models.layers.block import ramp
+from research.models.layers.block import drop_path_rates
 from research.models.layers.convolution import Depthwise
 from research.models.layers.norms import LayerNorm
 from research.models.layers.patches import PatchTokens
@@ -42,17 +42,17 @@ class GlobalAndLocal(nn.Module):
 
 
 class Subnet(Transformer):
-    mlp_ratio: tuple[float, ...] = option((2.0, 2.0), "Of each block's MLP to `width`.", above=0)  # type: ignore[assignment]
-    patch_size: int = option(7, "The side of a patch, in pixels.", least=1)
-    width: int = option(96, "The channels of a token.", least=1)
-    head_width: int = option(24, "The channels of a head.", least=1)
-    heads: tuple[int, ...] = option((4, 4), "Of each block.", least=1)
-    local_heads: tuple[int, ...] = option((0, 0), "How many of those convolve.", least=0)
+    mlp_ratio: tuple[float, ...] = option((2.0, 2.0), "Of each block's MLP to `width`.", gt=0)  # type: ignore[assignment]
+    patch_size: int = option(7, "The side of a patch, in pixels.", ge=1)
+    width: int = option(96, "The channels of a token.", ge=1)
+    head_width: int = option(24, "The channels of a head.", ge=1)
+    heads: tuple[int, ...] = option((4, 4), "Of each block.", ge=1)
+    local_heads: tuple[int, ...] = option((0, 0), "How many of those convolve.", ge=0)
 
     @nn.compact
     def encode(self, images: Grid, train: bool = False, stages: bool = True) -> Features:
         x, size = PatchTokens(self.patch_size, self.width, name="embedding")(images)
-        drops, maps = ramp(self.stochastic_depth, len(self.heads)), []
+        drops, maps = drop_path_rates(self.stochastic_depth, len(self.heads)), []
         blocks = zip(self.heads, self.local_heads, self.mlp_ratio, drops, strict=True)
         for number, (heads, local, ratio, drop) in enumerate(blocks):
             mixer = functools.partial(GlobalAndLocal, heads, local, self.head_width)

@@ -20,13 +20,13 @@ from jaxtyping import Array
 
 from research.base.config import option
 from research.models.backbone import Backbone, Features
-from research.models.calling import Tree
-from research.models.layers.basic import Grid, widened
+from research.models.layers.basic import Grid, to_f32
 from research.models.layers.norms import LayerNorm
 from research.models.layers.patches import PatchTokens
-from research.models.shapes import UNCOUNTED
+from research.models.param_utils import Tree
 from research.models.space import Genome, Space
 from research.models.subnet import Subnet
+from research.models.summary import UNCOUNTED
 
 # By layer: what its inputs and its outputs are, and how many of the second lie side by side.
 _AXES = {
@@ -42,7 +42,7 @@ _AXES = {
 
 
 def _choices(values: tuple[float, ...], doc: str, least: float = 1) -> Any:
-    return option(values, doc, least=least, distinct=True)
+    return option(values, doc, ge=least, distinct=True)
 
 
 class Supernet(Backbone):
@@ -52,7 +52,7 @@ class Supernet(Backbone):
     heads: tuple[int, ...] = _choices((2, 3, 4), "Each block's choices of heads.")
     local_heads: tuple[int, ...] = _choices((0, 1), "Its choices of how many convolve.", least=0)
     mlp_ratios: tuple[float, ...] = _choices((1.0, 2.0, 3.0), "Its choices of MLP.", least=0.01)
-    head_width: int = option(24, "The channels of a head.", least=1)
+    head_width: int = option(24, "The channels of a head.", ge=1)
 
     @nn.nowrap
     def space(self) -> Space:
@@ -156,7 +156,7 @@ def _narrow_norms(
     """A norm's statistics are of the subnet's channels alone. The others hold zeros."""
     if not isinstance(norm := context.module, LayerNorm):
         return call(*args, **kwargs)
-    x, own = widened(args[0]), norm.variables["params"]
+    x, own = to_f32(args[0]), norm.variables["params"]
     centred = jnp.where(np.arange(x.shape[-1]) < width, x - x.sum(-1, keepdims=True) / width, 0)
     variance = jnp.square(centred).sum(-1, keepdims=True) / width
     return centred * jax.lax.rsqrt(variance + norm.epsilon) * own["scale"] + own["bias"]

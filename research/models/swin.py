@@ -11,15 +11,15 @@ import flax.linen as nn
 from einops import rearrange
 
 from research.base.config import option
-from research.models.backbone import Features, Pyramid
+from research.models.backbone import Features, HierarchicalTransformer
 from research.models.layers.basic import Dense, Grid
-from research.models.layers.block import ramp
+from research.models.layers.block import drop_path_rates
 from research.models.layers.norms import LayerNorm
 from research.models.layers.patches import embed_patches, pad_to_multiple
 from research.models.layers.windows import WindowAttention
 
 
-class Merge(nn.Module):
+class PatchMerging(nn.Module):
     """Each 2 x 2 cell becomes one token of twice the width."""
 
     @nn.compact
@@ -32,17 +32,17 @@ class Merge(nn.Module):
         return Dense(2 * grid.shape[-1], use_bias=False, name="project")(normed)
 
 
-class Swin(Pyramid):
-    patch_size: int = option(4, "The side of a patch, in pixels.", least=1)
+class Swin(HierarchicalTransformer):
+    patch_size: int = option(4, "The side of a patch, in pixels.", ge=1)
 
     @nn.compact
     def encode(self, images: Grid, train: bool = False, stages: bool = True) -> Features:
         grid = embed_patches(images, self.patch_size, self.width)
         x = LayerNorm(name="stem_norm")(grid)
-        drops, maps = iter(ramp(self.stochastic_depth, sum(self.depths))), []
+        drops, maps = iter(drop_path_rates(self.stochastic_depth, sum(self.depths))), []
         for stage, (depth, heads) in enumerate(zip(self.depths, self.heads, strict=True)):
             if stage:
-                x = Merge(name=f"merge{stage}")(x)
+                x = PatchMerging(name=f"merge{stage}")(x)
             for number in range(depth):
                 arrangement: Any = "shifted" if number % 2 else "plain"
                 attention = functools.partial(WindowAttention, heads, self.window, arrangement)

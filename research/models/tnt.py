@@ -16,7 +16,7 @@ from research.base.config import option
 from research.models.backbone import Features, Transformer, uneven_heads
 from research.models.layers.attention import Attention
 from research.models.layers.basic import Dense, Grid, fan_in_uniform, small_normal
-from research.models.layers.block import ramp
+from research.models.layers.block import drop_path_rates
 from research.models.layers.norms import LayerNorm
 from research.models.layers.patches import ClassTokenAndPositions, cut_patches
 
@@ -57,13 +57,13 @@ class Sentences(nn.Module):
 
 
 class TNT(Transformer):
-    patch_size: int = option(16, "The side of a patch, in pixels.", least=1)
-    word_size: int = option(4, "The distance between words, in pixels.", least=1)
-    width: int = option(384, "The channels of a patch's token.", least=1)
-    inner_width: int = option(24, "The channels of a word.", least=1)
-    depth: int = option(12, "How many blocks.", least=1)
-    heads: int = option(6, "Attention heads over patches.", least=1)
-    inner_heads: int = option(4, "Attention heads over words.", least=1)
+    patch_size: int = option(16, "The side of a patch, in pixels.", ge=1)
+    word_size: int = option(4, "The distance between words, in pixels.", ge=1)
+    width: int = option(384, "The channels of a patch's token.", ge=1)
+    inner_width: int = option(24, "The channels of a word.", ge=1)
+    depth: int = option(12, "How many blocks.", ge=1)
+    heads: int = option(6, "Attention heads over patches.", ge=1)
+    inner_heads: int = option(4, "Attention heads over words.", ge=1)
 
     @nn.compact
     def encode(self, images: Grid, train: bool = False, stages: bool = True) -> Features:
@@ -74,7 +74,7 @@ class TNT(Transformer):
 
         inner = functools.partial(Attention, self.inner_heads, qkv_bias=False)
         outer, maps = functools.partial(Attention, self.heads, qkv_bias=False), []
-        for number, drop in enumerate(ramp(self.stochastic_depth, self.depth)):
+        for number, drop in enumerate(drop_path_rates(self.stochastic_depth, self.depth)):
             words = self.block(inner, drop, f"inner{number}")(words, train, None)
             found = Sentences(self.width, use_bias=False, name=f"join{number}")(words)
             x = x + jnp.pad(rearrange(found, "b r c d -> b (r c) d"), ((0, 0), (1, 0), (0, 0)))

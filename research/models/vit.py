@@ -15,10 +15,10 @@ from jaxtyping import Array, Float
 
 from research.base.config import option
 from research.models.backbone import Features, Transformer, uneven_heads
-from research.models.layers import maps, mixing, positions
+from research.models.layers import attention_variants, mixing, positions
 from research.models.layers.attention import Attention
 from research.models.layers.basic import Grid, Tokens
-from research.models.layers.block import CIRCULANT_BLOCKS, Shortcut, ramp
+from research.models.layers.block import CIRCULANT_BLOCKS, Shortcut, drop_path_rates
 from research.models.layers.ends import AttentionPooling, ConvolutionalStem
 from research.models.layers.norms import make_norm
 from research.models.layers.patches import ClassTokenAndPositions, embed_patches
@@ -29,15 +29,15 @@ _WITHOUT_SCORES, _IN_SCORES = ("pooling", "mlp"), ("relative", "rotary")
 
 
 class ViT(Transformer):
-    patch_size: int = option(16, "The side of a patch, in pixels.", least=1)
-    width: int = option(768, "The channels of a token.", least=1)
-    depth: int = option(12, "How many blocks.", least=1)
-    heads: int = option(12, "Attention heads. They must divide the width.", least=1)
+    patch_size: int = option(16, "The side of a patch, in pixels.", ge=1)
+    width: int = option(768, "The channels of a token.", ge=1)
+    depth: int = option(12, "How many blocks.", ge=1)
+    heads: int = option(12, "Attention heads. They must divide the width.", ge=1)
     stem: Literal["patches", "convolutions"] = option("patches", "patches or convolutions.")
     mixer: Literal["attention", "reattention", "knn", "refiner", "pooling", "mlp"] = option(
         "attention", "What mixes tokens: attention, reattention, knn, refiner, pooling or mlp."
     )
-    neighbors: int | None = option(None, "The keys that knn keeps. Unset, half.", least=1)
+    neighbors: int | None = option(None, "The keys that knn keeps. Unset, half.", ge=1)
     position: Literal["none", "learned", "sincos", "relative", "convolutional", "rotary"] = option(
         "learned", "none, learned, sincos, relative, convolutional or rotary."
     )
@@ -52,8 +52,8 @@ class ViT(Transformer):
         "`token_and_mean`, or `two_tokens` (with the first register, as in a distilled DeiT).",
     )
     qkv_bias: bool = option(True, "Whether queries, keys and values have a bias.")
-    epsilon: float = option(1e-6, "Added to the variance in each norm.", above=0)
-    registers: int = option(0, "Further learned tokens beside the class token.", least=0)
+    epsilon: float = option(1e-6, "Added to the variance in each norm.", gt=0)
+    registers: int = option(0, "Further learned tokens beside the class token.", ge=0)
     unread_token: bool = option(False, "Keep a class token that the read-out does not read.")
 
     @nn.compact
@@ -61,14 +61,14 @@ class ViT(Transformer):
         grid = self.embed(images, train)
         size = grid.shape[1], grid.shape[2]
         if self.position == "sincos":
-            grid = grid + positions.sines(size, self.width)
+            grid = grid + positions.posemb_sincos_2d(size, self.width)
         with_token = "token" in self.readout or self.unread_token
         learned = self.position == "learned"
         x = ClassTokenAndPositions(self.registers, with_token, learned, name="tokens")(grid)
 
         mixer, found = self._mixer(size, train), []
         style: Any = {"epsilon": self.epsilon, "norm": self.norm, "shortcut": self.shortcut}
-        for number, drop in enumerate(ramp(self.stochastic_depth, self.depth)):
+        for number, drop in enumerate(drop_path_rates(self.stochastic_depth, self.depth)):
             block = self.block(
                 mixer, drop, f"block{number}", post_norm=self.norm_place == "post", **style
             )
@@ -94,9 +94,11 @@ class ViT(Transformer):
         usual |= {"position": position, "grid": size}
         mixers: dict[str, Callable[..., nn.Module]] = {
             "attention": functools.partial(Attention, **usual),
-            "reattention": functools.partial(maps.ReAttention, **usual, train=train),
-            "knn": functools.partial(maps.NearestAttention, **usual, neighbors=self.neighbors),
-            "refiner": functools.partial(maps.RefinedAttention, **usual, train=train),
+            "reattention": functools.partial(attention_variants.ReAttention, **usual, train=train),
+            "knn": functools.partial(
+                attention_variants.NearestAttention, **usual, neighbors=self.neighbors
+            ),
+            "refiner": functools.partial(attention_variants.RefinedAttention, **usual, train=train),
             "pooling": functools.partial(mixing.Pooling, size),
             "mlp": functools.partial(mixing.TokenMLP, -(-self.width // 2)),
         }
@@ -130,16 +132,16 @@ class ViT(Transformer):
 
     @nn.nowrap
     def conflicts(self) -> Iterator[str]:
-        if "heads" not in self.idle_keys():
+        if "heads" not in self.unused_keys():
             yield from uneven_heads(self.width, self.heads)
-        depth = self.width // self.heads
+        head_dim = self.width // self.heads
         position, shortcut = f"model.position={self.position}", f"model.shortcut={self.shortcut}"
         if self.position in _IN_SCORES and self.mixer in _WITHOUT_SCORES:
             yield f"{position} acts on attention's scores, and model.mixer={self.mixer} has none."
         if self.position == "sincos" and self.width % 4:
             yield f"{position} needs a width that is a multiple of 4, not {self.width}."
-        if self.position == "rotary" and depth % 4:
-            yield f"{position} needs a multiple of 4 channels a head, not {depth}."
+        if self.position == "rotary" and head_dim % 4:
+            yield f"{position} needs a head dimension that is divisible by 4, not {head_dim}."
         among_patches = self.position in ("convolutional", "relative")
         if among_patches and self.depth == 1 and self.readout in _TOKENS_READ:
             yield f"{position} acts on patches alone, so the class token needs a second block."
@@ -153,10 +155,10 @@ class ViT(Transformer):
             yield "model.readout=two_tokens needs a register. Set model.registers=1."
 
     @nn.nowrap
-    def idle_keys(self) -> dict[str, str]:
-        keys = ["neighbors"] * (self.mixer != "knn")
+    def unused_keys(self) -> dict[str, str]:
+        keys = [] if self.mixer == "knn" else ["neighbors"]
         if self.mixer in _WITHOUT_SCORES:
-            keys += ["qkv_bias"] + ["heads"] * (self.readout != "attention")
+            keys += ["qkv_bias"] if self.readout == "attention" else ["qkv_bias", "heads"]
         idle = dict.fromkeys(keys, f"under model.mixer={self.mixer}")
         if self.shortcut == "rezero":
             idle["epsilon"] = "under model.shortcut=rezero"

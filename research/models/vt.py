@@ -55,9 +55,9 @@ class Projector(nn.Module):
 
 
 class VTResNet(ResNet):
-    depths: tuple[int, ...] = option((2, 2, 2), "The units of each stage of the ResNet.", least=1)
-    depth: int = option(2, "How many transformer modules follow.", least=1)
-    tokens: int = option(16, "How many tokens each has.", least=1)
+    depths: tuple[int, ...] = option((2, 2, 2), "The units of each stage of the ResNet.", ge=1)
+    depth: int = option(2, "How many transformer modules follow.", ge=1)
+    tokens: int = option(16, "How many tokens each has.", ge=1)
 
     @nn.compact
     def encode(self, images: Grid, train: bool = False, stages: bool = True) -> Features:

@@ -13,11 +13,11 @@ from research.base.config import as_dict
 from research.base.errors import UserError
 from research.base.paths import atomic_write
 from research.data.normalization import Normalization
-from research.data.view import View
+from research.data.preprocessor import Preprocessor
 from research.models.config import ModelConfig
 from research.pretrained.files import read_safetensors
+from research.pretrained.fingerprint import check_same_model, output_fingerprint
 from research.pretrained.model import Head, Pretrained
-from research.pretrained.probe import answer_probe, check_same_model
 from research.runs.code_hash import hash_code, is_current
 from research.runs.record import FORMAT_VERSION
 
@@ -25,20 +25,31 @@ _KEY = "research"
 
 
 def export(loaded: Pretrained, file: str | os.PathLike[str]) -> None:
+    """Writes a model's weights, architecture, preprocessing and class names to one file.
+
+    Args:
+        loaded: A model from `research.pretrained.load`.
+        file: The .safetensors file to write. `research.pretrained.load` reads it back.
+    """
     if loaded.architecture.module is not None:
-        raise UserError(f"{loaded.name} has its own module, which weights alone cannot hold.")
+        raise UserError(
+            f"{loaded.name} has its own module, and an exported file cannot hold code. Share the "
+            "run folder instead."
+        )
     tensors = {
         k: np.asarray(v, order="C") for k, v in flatten_dict(loaded.variables, sep="/").items()
     }
     about = {
         "format_version": FORMAT_VERSION,
         "architecture": as_dict(loaded.architecture),
-        "preprocessing": loaded.view.describe() | loaded.normalization.describe(),
+        "preprocessing": loaded.preprocessor.describe() | loaded.normalization.describe(),
         "head": dataclasses.asdict(loaded.head),
         "antialias": loaded.antialias,
         "digest": loaded.weights_digest,
         "code": hash_code([type(loaded.model).__module__]),
-        "answer": answer_probe(loaded.model, loaded.variables, loaded.view.shape).tolist(),
+        "answer": output_fingerprint(
+            loaded.model, loaded.variables, loaded.preprocessor.shape
+        ).tolist(),
     }
     with atomic_write(Path(file).expanduser()) as handle:
         handle.write(safetensors.numpy.save(tensors, {_KEY: json.dumps(about)}))
@@ -58,7 +69,7 @@ def read_exported(path: Path) -> Pretrained:
         str(path),
         ModelConfig(**about["architecture"]),
         unflatten_dict(tensors, sep="/"),
-        View.from_record(about["preprocessing"]),
+        Preprocessor.from_record(about["preprocessing"]),
         Normalization.from_record(about["preprocessing"]),
         Head(**about["head"] | {"class_names": tuple(about["head"]["class_names"])}),
         about["antialias"],

@@ -62,7 +62,7 @@ def files_of(name: str, folder: Path) -> Files:
     if folder.is_dir():
         return Files(name, folder)
     if not (match := _HUB_NAME.fullmatch(name)) or name.endswith(".safetensors"):
-        raise UserError(f"{name} is no file or folder, nor a Hugging Face name like OWNER/MODEL.")
+        raise UserError(f"{name} is not a file, a folder, or a Hugging Face name like OWNER/MODEL.")
     from huggingface_hub import try_to_load_from_cache  # Slow to import.
 
     repository, revision = match["repository"], match["revision"]

@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 from typing import Any
 
-from research.data.images import Framing
-from research.data.view import View
+from research.data.images import ResizeConfig
+from research.data.preprocessor import Preprocessor
 from research.models.config import ModelConfig
 from research.pretrained import layout, timm_names
 from research.pretrained.layout import Layout, Table, UnsupportedError
@@ -140,10 +140,12 @@ def describe(config: Config) -> Layout:
     if (mode := inputs.get("crop_mode", "center")) not in ("center", "squash"):
         raise UnsupportedError(f"crop_mode={mode}")
     kept = inputs.get("crop_pct", 0.875)
-    framing = Framing(kept, mode == "squash", inputs.get("interpolation", "bicubic"), as_timm=True)
-    view = View((*size, given.get("in_chans", channels)), framing=framing)
+    framing = ResizeConfig(
+        kept, mode == "squash", inputs.get("interpolation", "bicubic"), as_timm=True
+    )
+    preprocessor = Preprocessor((*size, given.get("in_chans", channels)), framing=framing)
     scaling = layout.eight_bit(inputs["mean"], inputs["std"])
-    return Layout(model, table, view, scaling, _head(config, inputs), _UNUSED)
+    return Layout(model, table, preprocessor, scaling, _head(config, inputs), _UNUSED)
 
 
 def _taken(given: Config, same: str, **renamed: str) -> Config:

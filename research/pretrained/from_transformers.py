@@ -4,9 +4,9 @@ from typing import Any
 
 from PIL import Image
 
-from research.data.images import Framing
+from research.data.images import ResizeConfig
 from research.data.normalization import Normalization
-from research.data.view import View
+from research.data.preprocessor import Preprocessor
 from research.models.config import ModelConfig
 from research.pretrained import layout
 from research.pretrained.files import Files
@@ -144,9 +144,9 @@ def describe(config: Config, files: Files) -> Layout:
     own = tuple(own) if isinstance(own, list | tuple) else (own, own)
     if own != size and size[0] != size[1]:
         raise UnsupportedError(f"a model for images of {own} with preprocessing to {size}")
-    view = View((*own, config.get("num_channels", 3)), framing=framing)
+    preprocessor = Preprocessor((*own, config.get("num_channels", 3)), framing=framing)
     antialias, side = kind == "dinov2_with_registers", None if own == size else size[0]
-    return Layout(model, table, view, scaling, head, _UNUSED, antialias, side)
+    return Layout(model, table, preprocessor, scaling, head, _UNUSED, antialias, side)
 
 
 def _within(module: str, entry: Entry) -> Entry:
@@ -162,7 +162,9 @@ def _head(config: Config) -> Head:
     return Head(len(names), names, "auto" if one_class and len(names) > 1 else "other")
 
 
-def _preprocessing(saved: Config, usual: str) -> tuple[tuple[int, int], Framing, Normalization]:
+def _preprocessing(
+    saved: Config, usual: str
+) -> tuple[tuple[int, int], ResizeConfig, Normalization]:
     named = saved.get("image_processor_type") or saved.get("feature_extractor_type") or usual
     kind = named.partition("ImageProcessor")[0].removesuffix("FeatureExtractor")
     if kind not in _PROCESSORS:
@@ -180,7 +182,7 @@ def _preprocessing(saved: Config, usual: str) -> tuple[tuple[int, int], Framing,
     kept = size[0] / resized[0]
     if size[1] / resized[1] != kept or kept > 1:
         raise UnsupportedError(f"a crop of {size} from {resized}")
-    framing = Framing(kept, squash, Image.Resampling(steps.get("resample", 3)).name.lower())
+    framing = ResizeConfig(kept, squash, Image.Resampling(steps.get("resample", 3)).name.lower())
     unit = 1 / steps.get("rescale_factor", 1 / 255) if steps.get("do_rescale", True) else 1
     mean, std = (
         (steps["image_mean"], steps["image_std"]) if steps.get("do_normalize", True) else (0, 1)

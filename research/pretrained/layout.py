@@ -11,9 +11,9 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from research.base import log
 from research.base.errors import UserError, listing
 from research.data.normalization import Normalization
-from research.data.view import View
+from research.data.preprocessor import Preprocessor
 from research.models.config import ModelConfig
-from research.models.shapes import outline
+from research.models.summary import summarize
 from research.pretrained.files import Tensors
 from research.pretrained.model import Head, Pretrained
 
@@ -43,7 +43,7 @@ class Layout:
 
     architecture: ModelConfig
     table: Table
-    view: View  # Of the size that its tables were made for.
+    preprocessor: Preprocessor  # Of the size that its tables were made for.
     normalization: Normalization
     head: Head
     unused: str  # A pattern for the tensors that take no part in its outputs.
@@ -51,7 +51,9 @@ class Layout:
     side: int | None = None  # That its preprocessing resizes to, if that is another.
 
     def fill(self, name: str, tensors: Tensors) -> Pretrained:
-        shapes = outline(self.architecture.build(self.head.outputs), self.view.shape).variables
+        shapes = summarize(
+            self.architecture.build(self.head.outputs), self.preprocessor.shape
+        ).variables
         ours, used = {}, set[str]()
         faults: dict[str, list[str]] = {"missing": [], "unknown": [], "of the wrong shape": []}
         for path, like in flatten_dict(shapes, sep="/").items():
@@ -90,7 +92,7 @@ class Layout:
             name,
             self.architecture,
             variables,
-            self.view,
+            self.preprocessor,
             self.normalization,
             self.head,
             self.antialias,

@@ -24,11 +24,18 @@ def load(
     trust_code: bool = False,
     **options: Any,
 ) -> Pretrained:
-    """A Hugging Face name, a folder in timm's or transformers' layout, a run, or an exported file.
+    """Loads a model with its weights and its preprocessing.
 
-    `image_size` resizes its position tables and window biases. `num_classes` gives it a new head,
-    or with 0 none. `options` are `dropout`, `stochastic_depth`, `remat` and Swin's `window`.
-    `trust_code` lets a run from someone else execute the module that it stored.
+    Args:
+        source: A Hugging Face name, a folder in timm's or transformers' layout, a run folder, or
+            an exported .safetensors file.
+        image_size: Another input size. Position embeddings and window biases are resized for it.
+        num_classes: Gives the model a new head with this many outputs. 0 removes the head.
+        trust_code: Allows a run from someone else to execute the module that it stored.
+        **options: `dropout`, `stochastic_depth`, `remat`, and Swin's `window`.
+
+    Returns:
+        An object with the Flax `model`, its `variables`, `preprocess` and `class_names`.
     """
     name = os.fspath(source)
     path = remote.local(name)

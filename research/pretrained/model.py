@@ -14,12 +14,12 @@ from research.base import log
 from research.base.config import as_dict
 from research.base.errors import UserError, listing
 from research.data.normalization import Normalization
+from research.data.preprocessor import Preprocessor
 from research.data.seen import Seen
-from research.data.view import View
-from research.models.calling import Tree, mode
 from research.models.config import PRETRAINED, ModelConfig
 from research.models.layers.resizing import resize_table
-from research.models.shapes import outline
+from research.models.param_utils import Tree, mode
+from research.models.summary import summarize
 from research.runs.record import digest_of
 
 
@@ -40,7 +40,7 @@ class Pretrained:
     name: str
     architecture: ModelConfig
     variables: Tree = dataclasses.field(repr=False)
-    view: View
+    preprocessor: Preprocessor
     normalization: Normalization
     head: Head = dataclasses.field(repr=False)
     antialias: bool = True  # How its own library resizes a position table.
@@ -62,20 +62,33 @@ class Pretrained:
     @property
     def digest(self) -> str:
         """Of all that decides the outputs for an image, except code."""
-        return f"{as_dict(self.architecture)}{self.view}{self.normalization}{self.weights_digest}"
+        inputs = f"{self.preprocessor}{self.normalization}"
+        return f"{as_dict(self.architecture)}{inputs}{self.weights_digest}"
 
     def preprocess(self, images: Any) -> np.ndarray:
-        """NHWC floats from 8-bit images: an array, or a list of arrays, paths or Pillow images."""
+        """Resizes and normalises images as the model expects them.
+
+        Args:
+            images: An 8-bit array of shape (batch, height, width, channels), or a list of arrays,
+                paths or Pillow images of any sizes.
+
+        Returns:
+            A float32 array of shape (batch, height, width, channels), at the model's input size.
+        """
         scaling = self.normalization
-        return np.concatenate([scaling.finish(scaling.stage(b)) for b in self.view.batches(images)])
+        return np.concatenate(
+            [scaling.on_device(scaling.on_host(b)) for b in self.preprocessor.batches(images)]
+        )
 
     def at_size(self, side: int | None) -> Self:
-        if side is None or (side, side) == self.view.shape[:2]:
+        if side is None or (side, side) == self.preprocessor.shape[:2]:
             return self
-        if len(self.view.shape) != 3:
+        if len(self.preprocessor.shape) != 3:
             raise UserError(f"{self.name} takes vectors, so an image size does not apply.")
-        view = dataclasses.replace(self.view, shape=(side, side, self.view.shape[2]))
-        return self._refitted(view=view)
+        preprocessor = dataclasses.replace(
+            self.preprocessor, shape=(side, side, self.preprocessor.shape[2])
+        )
+        return self._refitted(preprocessor=preprocessor)
 
     def with_options(self, options: Mapping[str, Any]) -> Self:
         """With other values for the keys that `model.name=pretrained` has."""
@@ -101,7 +114,10 @@ class Pretrained:
         if not (head.outputs or self.head.outputs):
             return self
         if head.outputs and self.architecture.is_linear:
-            raise UserError(f"{self.name} is a head alone, so it has nothing for other labels.")
+            raise UserError(
+                f"{self.name} is a linear model with no backbone, so none of its weights apply to "
+                "other labels."
+            )
         if head.outputs:
             before = f"{self.head.outputs:,}" if self.head.outputs else "none"
             log.detail(f"Reset the head: {head.outputs:,} outputs, where it had {before}.")
@@ -110,7 +126,9 @@ class Pretrained:
     def _refitted(self, **changes: Any) -> Self:
         """With weights of the shapes that these changes call for."""
         changed = dataclasses.replace(self, **changes)
-        shapes = flatten_dict(outline(changed.model, changed.view.shape).variables, sep="/")
+        shapes = flatten_dict(
+            summarize(changed.model, changed.preprocessor.shape).variables, sep="/"
+        )
         own, fitted, resized = flatten_dict(self.variables, sep="/"), {}, []
         head = (
             {path for path in own | shapes if path.split("/")[1] == "head"}
@@ -118,7 +136,9 @@ class Pretrained:
             else set()
         )
         if dropped := sorted(own.keys() - shapes.keys() - head):
-            raise UserError(f"This model has no place for {listing(dropped, 3)} of {self.name}.")
+            raise UserError(
+                f"This model has no parameters that match {listing(dropped, 3)} of {self.name}."
+            )
         if changed.head.outputs and "head" in changes and not head:
             raise UserError(f"{self.name} has no layer named `head` to replace.")
         # Zeros in a head of several layers would stay zeros.
@@ -136,7 +156,8 @@ class Pretrained:
             else:
                 raise UserError(
                     f"The weights of {self.name} do not fit: {path} would be {like.shape} for "
-                    f"inputs of {changed.view.shape}. Keep the size and the model keys that it had."
+                    f"inputs of {changed.preprocessor.shape}. Keep the size and the model keys "
+                    "that it had."
                 )
         if resized:
             log.detail(f"Resized {listing(resized, 2)}.")
@@ -145,7 +166,9 @@ class Pretrained:
 
 def _initial(loaded: Pretrained) -> dict[str, Any]:
     start = jax.jit(functools.partial(loaded.model.init, **mode(loaded.model, False)))
-    return flatten_dict(start(jax.random.key(0), np.zeros((1, *loaded.view.shape), "f4")), sep="/")
+    return flatten_dict(
+        start(jax.random.key(0), np.zeros((1, *loaded.preprocessor.shape), "f4")), sep="/"
+    )
 
 
 def _grid(table: Any) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 
 from research.base.errors import listing
 from research.reports.page import render
+from research.runs import arrays
 from research.runs.folder import RunFolder
 
 # Each kind of finding: its title, and what it means.
@@ -40,7 +41,7 @@ def summary(folder: RunFolder) -> str:
         "Modes": result["modes"],
     }
     lines = [(title, counted(counts)) for title, counts in census.items() if counts]
-    strips = _strips(folder.read_exhibits())
+    strips = _strips(arrays.read_artifacts(folder))
     for kind, (title, _) in _KINDS.items():
         text = f"{result['findings'].get(kind, 0):,}"
         if strips[kind]:
@@ -51,18 +52,24 @@ def summary(folder: RunFolder) -> str:
         lines.append((title, text))
     if result["warning"]:
         lines.append(("Warning", result["warning"]))
-    lines += [("Every finding", str(folder.findings_path)), ("Report", str(folder.report_path))]
+    lines += [
+        ("Every finding", str(folder.path / "findings.csv")),
+        ("Report", str(folder.report_path)),
+    ]
     return "\n".join(f"{title:17}{text}" for title, text in lines)
 
 
 def write_report(folder: RunFolder, result: Mapping[str, Any]) -> None:
-    record, strips = folder.require_record(), _strips(folder.read_exhibits())
-    folder.write_report(render("audit.html", record, result=result, kinds=_KINDS, strips=strips))
+    record, strips = folder.require_record(), _strips(arrays.read_artifacts(folder))
+    folder.write_text(
+        folder.report_path.name,
+        render("audit.html", record, result=result, kinds=_KINDS, strips=strips),
+    )
 
 
-def _strips(exhibits: Mapping[str, np.ndarray]) -> dict[str, list[dict[str, Any]]]:
+def _strips(artifacts: Mapping[str, np.ndarray]) -> dict[str, list[dict[str, Any]]]:
     """The rows of pictures for each kind."""
-    images = iter(exhibits["images"])
+    images = iter(artifacts["images"])
     cards = (
         {
             "name": name,
@@ -71,12 +78,12 @@ def _strips(exhibits: Mapping[str, np.ndarray]) -> dict[str, list[dict[str, Any]
             "image": next(images, None) if pictured else None,
         }
         for (name, split, label), pictured in zip(
-            exhibits["examples"].tolist(), exhibits["pictured"], strict=True
+            artifacts["examples"].tolist(), artifacts["pictured"], strict=True
         )
     )
     strips = collections.defaultdict(list)
     for kind, detail, length in zip(
-        *(exhibits[n].tolist() for n in ("kinds", "details", "lengths")), strict=True
+        *(artifacts[n].tolist() for n in ("kinds", "details", "lengths")), strict=True
     ):
         strips[kind].append({"detail": detail, "cards": list(itertools.islice(cards, length))})
     return strips

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 
 from research.base.errors import UserError
 from research.base.intervals import Bounds, Interval, Sample, interval, interval_over_runs, mean_of
+from research.runs import arrays, study_files
 from research.runs.folder import RunFolder
 from research.runs.record import Record
-from research.runs.scores import CLEAN_TEST, SCORES, Samples, Score, label_of
+from research.runs.scores import CLEAN_TEST, METRICS, MetricInfo, Samples, label_of
 
 
 class Estimate(NamedTuple):
@@ -59,7 +60,7 @@ class Run:
         """None for a run of format 1, which saved no influences."""
         split = "test" if split == CLEAN_TEST and not self.leaked else split
         if split not in self._samples:
-            self._samples[split] = self.folder.read_samples(split)
+            self._samples[split] = arrays.read_influences(self.folder, split)
         return self._samples[split].get(metric)
 
     def scored_on(self, split: str) -> Any:
@@ -120,12 +121,16 @@ class Variant:
     def interval(self, split: str, metric: str) -> Interval | None:
         """For its mean. With one run, that covers the evaluation examples alone."""
         samples = {run: run.sample(split, metric) for run in self.scores(split, metric)}
-        return _interval(list(samples.items()), split, SCORES[metric].bounds)
+        return _interval(list(samples.items()), split, METRICS[metric].bounds)
 
     @functools.cached_property
     def measurements(self) -> list[dict[str, Any]]:
         """What the study's lesson found, for the runs that it could measure."""
-        return [found for run in self.runs if len(found := run.folder.read_measurements()) > 1]
+        return [
+            found
+            for run in self.runs
+            if len(found := study_files.read_measurements(run.folder)) > 1
+        ]
 
 
 @dataclasses.dataclass
@@ -140,8 +145,8 @@ class Comparison:
     _differences: dict[Any, Estimate | None] = dataclasses.field(default_factory=dict, init=False)
 
     @property
-    def score(self) -> Score:
-        return SCORES[self.metric]
+    def score(self) -> MetricInfo:
+        return METRICS[self.metric]
 
     @functools.cached_property
     def parts(self) -> list["Comparison"]:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from research.base.errors import UserError, check_choice, listing
 from research.reports.comparison import Comparison, Run, Variant
+from research.runs import study_files
 from research.runs.folder import RunFolder
 from research.runs.record import is_stepped, resolved_config
 from research.runs.scores import label_of
@@ -28,7 +29,7 @@ def read_study(
     baseline: str | None = None,
     any_code: bool = False,
 ) -> Comparison:
-    study = folder.read_members()
+    study = study_files.read_members(folder)
     variants: dict[str, Variant] = {}
     if not study:
         raise UserError(f"{folder.path} has not begun. Repeat its command.")
@@ -153,7 +154,7 @@ def _columns(groups: list[list[_Found]]) -> list[dict[str, str]]:
         return columns
     names = [
         group[0].name
-        or group[0].run.folder.path.name + f" and {len(group) - 1} more" * (len(group) > 1)
+        or group[0].run.folder.path.name + (f" and {len(group) - 1} more" if group[1:] else "")
         for group in groups
     ]
     return [

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from research.base.intervals import CONFIDENCE
-from research.runs.scores import SCORES
+from research.runs.scores import METRICS
 
 
 class Headline(NamedTuple):
@@ -41,7 +41,7 @@ def as_lines(headlines: list[Headline]) -> list[str]:
 
 def _headlines(scores: Mapping[str, Any], label: str, split: str) -> Iterator[Headline]:
     def headline(label: str, metric: str, detail: str) -> Headline:
-        score, ends = SCORES[metric], scores.get("intervals", {}).get(metric)
+        score, ends = METRICS[metric], scores.get("intervals", {}).get(metric)
         interval = (
             f"{CONFIDENCE:.0%} interval {' to '.join(map(score.with_unit, ends))}" if ends else ""
         )

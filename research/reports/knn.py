@@ -10,6 +10,7 @@ from research.reports import headline
 from research.reports.confusion import confusion
 from research.reports.figures import accuracy_against_k
 from research.reports.page import render
+from research.runs import arrays, metrics_file
 from research.runs.folder import RunFolder
 
 _METHODS = {"folds": "cross-validation", "split": "a validation split", "loo": "leave-one-out"}
@@ -31,12 +32,12 @@ def summary(folder: RunFolder) -> str:
 def write_report(folder: RunFolder, result: Mapping[str, Any]) -> None:
     record, tested = folder.require_record(), {}
     if "test" in result:
-        exhibits, names = folder.read_exhibits(), record["class_names"]
+        artifacts, names = arrays.read_artifacts(folder), record["class_names"]
         tested = {
-            "confusion": confusion(exhibits["labels"], exhibits["predictions"], names),
-            "examples": list(_examples(exhibits, names)),
+            "confusion": confusion(artifacts["labels"], artifacts["predictions"], names),
+            "examples": list(_examples(artifacts, names)),
         }
-    scores = [line for line in folder.read_metrics() if line["split"] == "validation"]
+    scores = [line for line in metrics_file.read_metrics(folder) if line["split"] == "validation"]
     for score in scores:
         folds = score["fold_accuracies"]
         score["spread"] = statistics.stdev(folds) if len(folds) > 1 else None
@@ -50,25 +51,27 @@ def write_report(folder: RunFolder, result: Mapping[str, Any]) -> None:
         curve=accuracy_against_k(scores, result["chosen"]) if scores else None,
         **tested,
     )
-    folder.write_report(page)
+    folder.write_text(folder.report_path.name, page)
 
 
-def _examples(exhibits: Mapping[str, np.ndarray], names: Sequence[str]) -> Iterator[dict[str, Any]]:
+def _examples(
+    artifacts: Mapping[str, np.ndarray], names: Sequence[str]
+) -> Iterator[dict[str, Any]]:
     def card(prefix: str, number: int, label: int) -> dict[str, Any]:
-        images = exhibits[f"{prefix}images"]
+        images = artifacts[f"{prefix}images"]
         image = images[number] if len(images) else None
-        return {"name": exhibits[f"{prefix}names"][number], "label": names[label], "image": image}
+        return {"name": artifacts[f"{prefix}names"][number], "label": names[label], "image": image}
 
-    distances = exhibits["neighbor_distances"]
-    for number, row in enumerate(exhibits["shown"]):
+    distances = artifacts["neighbor_distances"]
+    for number, row in enumerate(artifacts["shown"]):
         places = range(number * distances.shape[1], (number + 1) * distances.shape[1])
         neighbors = [
-            card("neighbor_", place, exhibits["neighbor_labels"][place])
+            card("neighbor_", place, artifacts["neighbor_labels"][place])
             | {"distance": f"{distance:,.0f}" if distance >= 1000 else f"{distance:.4g}"}
             for place, distance in zip(places, distances[number], strict=True)
         ]
-        prediction = names[exhibits["predictions"][row]]
-        yield card("", number, exhibits["labels"][row]) | {
+        prediction = names[artifacts["predictions"][row]]
+        yield card("", number, artifacts["labels"][row]) | {
             "prediction": prediction,
             "neighbors": neighbors,
         }

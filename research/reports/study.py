@@ -4,23 +4,25 @@ import importlib
 import os
 from urllib.parse import quote
 
+from research.base.csv_text import as_csv
 from research.reports import paper, study_figures, tables
 from research.reports.comparison import Comparison, Run
 from research.reports.page import render
 from research.reports.pictures import data_uri
-from research.runs.folder import RunFolder, as_csv
+from research.runs import arrays, study_files
+from research.runs.folder import RunFolder
 
 _FILES = {"csv": "table.csv", "markdown": "table.md", "latex": "table.tex"}
 _PIXELS_AN_INCH = 138  # On the page, so that a figure's type is the size of the text's.
 
 
-def publish(comparison: Comparison, folder: RunFolder) -> None:
-    folder.drop_figures()
+def write_study_report(comparison: Comparison, folder: RunFolder) -> None:
+    study_files.drop_figures(folder)
     with paper.style():
         lesson = [_shown(panel, folder) for panel in _lesson_panels(comparison, folder)]
         usual = [_shown(panel, folder) for panel in study_figures.panels(comparison)]
     for kind, name in _FILES.items():
-        folder.write_publication(name, tables.FORMATS[kind](comparison))
+        study_files.write_output(folder, name, tables.FORMATS[kind](comparison))
     record = folder.require_record()
     runs = [
         (v.label, run, _describe(run, v.shows_test, comparison, folder))
@@ -35,23 +37,23 @@ def publish(comparison: Comparison, folder: RunFolder) -> None:
         panels=lesson + usual,
         runs=runs,
     )
-    folder.write_report(page)
+    folder.write_text(folder.report_path.name, page)
 
 
 def _lesson_panels(comparison: Comparison, folder: RunFolder) -> list[paper.Panel]:
     """A lesson is drawn once every run has ended."""
-    if comparison.lesson is None or not comparison.winners or not folder.has_exhibits:
+    if comparison.lesson is None or not comparison.winners or not arrays.has_artifacts(folder):
         return []
-    module = importlib.import_module(f"research.reports.lessons.{comparison.lesson}")
-    return list(module.panels(comparison, folder.read_exhibits()))
+    module = importlib.import_module(f"research.reports.analyses.{comparison.lesson}")
+    return list(module.panels(comparison, arrays.read_artifacts(folder)))
 
 
 def _shown(panel: paper.Panel, folder: RunFolder) -> dict[str, object]:
     files = {kind: paper.save(panel.figure, kind) for kind in ("svg", "pdf")}
     for kind, content in files.items():
-        folder.write_publication(f"figures/{panel.name}.{kind}", content)
+        study_files.write_output(folder, f"figures/{panel.name}.{kind}", content)
     if panel.table:
-        folder.write_publication(f"figures/{panel.name}.csv", as_csv(panel.table))
+        study_files.write_output(folder, f"figures/{panel.name}.csv", as_csv(panel.table))
     width = round(panel.figure.get_figwidth() * _PIXELS_AN_INCH)
     return panel._asdict() | {"image": data_uri(files["svg"], "image/svg+xml"), "width": width}
 

@@ -10,6 +10,7 @@ from research.base.intervals import CONFIDENCE
 from research.reports import paper
 from research.reports.comparison import Comparison, Variant
 from research.reports.paper import COLOURS, COLUMN, PAGE, Panel
+from research.runs import metrics_file
 
 _MOST_ROWS = 30
 _BAND = "Lines are means. Where there are several runs, bands are one standard deviation."
@@ -29,7 +30,7 @@ def panels(comparison: Comparison) -> Iterator[Panel]:
 
 
 def _label(variant: Variant) -> str:
-    return variant.label + f" ({variant.diverged} diverged)" * bool(variant.diverged)
+    return f"{variant.label} ({variant.diverged} diverged)" if variant.diverged else variant.label
 
 
 def _ranking(comparison: Comparison, scored: list[Variant]) -> Panel:
@@ -53,11 +54,12 @@ def _ranking(comparison: Comparison, scored: list[Variant]) -> Panel:
     caption = "A dot for each run, and a bar at the mean."
     if any(differences):
         row[1].axvline(0, color="#555", lw=0.7)
-        row[1].set_xlabel("Paired difference" + " (points)" * comparison.score.percent)
+        row[1].set_xlabel(f"Paired difference{comparison.score.difference_unit}")
         caption += f" Differences are from “{comparison.baseline.label}”."
         if any(found and found.interval for found in differences):
             caption += f" Lines are {CONFIDENCE:.0%} intervals."
-    caption += f" These are the best {len(shown)} of {len(scored)}." * (len(shown) < len(scored))
+    if len(shown) < len(scored):
+        caption += f" These are the best {len(shown)} of {len(scored)}."
     return Panel("ranking", "Ranking", caption, figure)
 
 
@@ -96,9 +98,8 @@ def _against_axes(comparison: Comparison) -> Iterator[Panel]:
         if lines and len(series) > 1:
             paper.legend(figure)
         caption = _BAND if lines else "A dot is one variant's mean."
-        caption += " Variants with a missing or diverged run are left out." * (
-            not all(map(comparison.is_whole, places))
-        )
+        if not all(map(comparison.is_whole, places)):
+            caption += " Variants with a missing or diverged run are left out."
         yield Panel(f"against_{key}", f"Against {key}", caption, figure)
 
 
@@ -122,16 +123,16 @@ def _curves(comparison: Comparison, scored: list[Variant]) -> Iterator[Panel]:
         paper.band(axes, list(curve), list(curve.values()), number, _label(variant))
     axes.set(xlabel="Step", ylabel=comparison.score.heading("Validation"))
     paper.legend(figure)
-    which = " These are the best four that train by steps, and the baseline." * (
-        len(shown) < len(stepped)
-    )
-    yield Panel("curves", "Curves", _BAND + which, figure)
+    caption = _BAND
+    if len(shown) < len(stepped):
+        caption += " These are the best four that train on minibatches, and the baseline."
+    yield Panel("curves", "Curves", caption, figure)
 
 
 def _by_step(comparison: Comparison, variant: Variant) -> dict[int, list[float]]:
     """The steps at which all of its finished runs were validated."""
     runs, found = [run for run in variant.runs if run.result], collections.defaultdict(list)
-    for line in (line for run in runs for line in run.folder.read_metrics()):
+    for line in (line for run in runs for line in metrics_file.read_metrics(run.folder)):
         if line["split"] == "validation" and comparison.metric in line:
             found[line["step"]].append(comparison.score.unit * line[comparison.metric])
     return {step: values for step, values in sorted(found.items()) if len(values) == len(runs)}

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 from pylatexenc.latexencode import unicode_to_latex
 from rich.cells import cell_len
 
+from research.base.csv_text import as_csv
 from research.base.intervals import CONFIDENCE
 from research.reports.comparison import Comparison, Estimate, Variant
-from research.runs.folder import as_csv
-from research.runs.scores import CLEAN_TEST, SCORES, Score
+from research.runs.scores import CLEAN_TEST, METRICS, MetricInfo
 
 _TITLES = {"validation": "Validation", "test": "Test", CLEAN_TEST: "Clean test"}
 _PARTS = ("mean", "std", "runs", "difference", "difference_low", "difference_high", "pairs")
@@ -38,7 +38,7 @@ def tabulate(comparison: Comparison) -> Table:
     for split in comparison.splits:
         for metric in _metrics_shown(comparison, split):
             if any(means := [_mean(variant, split, metric) for variant in ranked]):
-                columns[SCORES[metric].heading(_TITLES[split])] = means
+                columns[METRICS[metric].heading(_TITLES[split])] = means
             if metric == comparison.metric and (cells := _differences(comparison, split)):
                 columns[f"{_TITLES[split]} difference"] = cells
     rows = [list(row) for row in zip(*columns.values(), strict=True)]
@@ -81,7 +81,7 @@ def _method(comparison: Comparison, columns: dict[str, list[str]]) -> list[str]:
         cell for cells in list(columns.values())[2 + len(_keys(comparison)) :] for cell in cells
     ]
     if any("[" in cell for cell in numbers):
-        covered = "the finite evaluation set" + " and the seeds" * repeated
+        covered = "the finite evaluation set" + (" and the seeds" if repeated else "")
         notes.append(f"Brackets are {CONFIDENCE:.0%} intervals, which cover {covered}.")
         if any(run.record["format_version"] == 1 for run in runs):
             notes.append(
@@ -221,7 +221,7 @@ def _mean(variant: Variant, split: str, metric: str) -> str:
     """Test scores come with intervals. Validation scores serve only to rank."""
     if (found := variant.estimate(split, metric)) is None:
         return ""
-    score, ended = SCORES[metric], sum(bool(run.result) for run in variant.runs)
+    score, ended = METRICS[metric], sum(bool(run.result) for run in variant.runs)
     parts = [score.text(found.mean), "" if found.std is None else f"± {score.text(found.std)}"]
     if split != "validation":
         parts.append(score.interval_text(variant.interval(split, metric)))
@@ -230,7 +230,7 @@ def _mean(variant: Variant, split: str, metric: str) -> str:
     return " ".join(filter(None, parts))
 
 
-def _difference(found: Estimate | None, variant: Variant, score: Score) -> str:
+def _difference(found: Estimate | None, variant: Variant, score: MetricInfo) -> str:
     if found is None:
         return ""
     parts = [score.text(found.mean, "+"), score.interval_text(found.interval, "+")]

@@ -9,9 +9,10 @@ import numpy as np
 from research.reports import curves, headline, overlays
 from research.reports.confusion import confusion
 from research.reports.page import render
+from research.runs import arrays, metrics_file
 from research.runs.folder import RunFolder
 from research.runs.record import Record
-from research.runs.scores import SCORES
+from research.runs.scores import METRICS
 
 
 def summary(folder: RunFolder) -> str:
@@ -22,7 +23,7 @@ def summary(folder: RunFolder) -> str:
         validated = "{accuracy:.2%} ({correct:,} of {count:,})".format(**validation)
     else:
         validated = (
-            f"{SCORES['rmse'].text(validation['rmse'])} (RMSE on {validation['count']:,} examples)"
+            f"{METRICS['rmse'].text(validation['rmse'])} (RMSE on {validation['count']:,} examples)"
         )
     tested = ["Test        not tested"]
     if "test" in result:
@@ -34,7 +35,7 @@ def summary(folder: RunFolder) -> str:
 
 
 def write_report(folder: RunFolder, result: Mapping[str, Any]) -> None:
-    record, lines = folder.require_record(), folder.read_metrics()
+    record, lines = folder.require_record(), metrics_file.read_metrics(folder)
     splits = [result[split] for split in ("train", "validation", "test") if split in result]
     page = render(
         "training.html",
@@ -44,42 +45,46 @@ def write_report(folder: RunFolder, result: Mapping[str, Any]) -> None:
         model=_model_name(record),
         choice=_choice(result["chosen"]),
         refitted=any(line["split"] == "refit" for line in lines),
-        cost=folder.read_cost(),
+        cost=folder.read_json("cost.json"),
         scores={
             score.title: [score.with_unit(scores[key]) for scores in splits]
             + _test_interval(result, key)
-            for key, score in SCORES.items()
+            for key, score in METRICS.items()
             if key in result["validation"]
         }
         | {"Examples": [f"{scores['count']:,}" for scores in splits]},
         probe=curves.by_layer(result["probe"]) if "probe" in result else None,
         curves=curves.learning_curves(lines, result["chosen"]["step"]),
-        **_of_the_test(folder.read_exhibits(), record) if "test" in result else {},
+        **_of_the_test(arrays.read_artifacts(folder), record) if "test" in result else {},
     )
-    folder.write_report(page)
+    folder.write_text(folder.report_path.name, page)
 
 
 def _test_interval(result: Mapping[str, Any], metric: str) -> list[str]:
     if "test" not in result:
         return []
     ends = result["test"].get("intervals", {}).get(metric)
-    return [" to ".join(map(SCORES[metric].with_unit, ends or ()))]
+    return [" to ".join(map(METRICS[metric].with_unit, ends or ()))]
 
 
-def _of_the_test(exhibits: Mapping[str, np.ndarray], record: Record) -> dict[str, Any]:
-    names, labels, predictions = record["class_names"], exhibits["labels"], exhibits["predictions"]
+def _of_the_test(artifacts: Mapping[str, np.ndarray], record: Record) -> dict[str, Any]:
+    names, labels, predictions = (
+        record["class_names"],
+        artifacts["labels"],
+        artifacts["predictions"],
+    )
     return {
-        "zero_share": exhibits["weights"][1] / max(exhibits["weights"][0], 1),
+        "zero_share": artifacts["weights"][1] / max(artifacts["weights"][0], 1),
         "confusion": confusion(labels, predictions, names) if names else None,
-        "reliability": curves.reliability(exhibits["calibration"]) if names else None,
+        "reliability": curves.reliability(artifacts["calibration"]) if names else None,
         "scatter": None if names else curves.predicted_against_true(labels, predictions),
-        "mistakes": list(_examples(exhibits, "worst", names)),
-        "attended": list(_attended(exhibits, names)),
+        "mistakes": list(_examples(artifacts, "worst", names)),
+        "attended": list(_attended(artifacts, names)),
         "completed": [
-            example | {"pictures": exhibits["completions"][number]}
-            for number, example in enumerate(_examples(exhibits, "completed", names))
+            example | {"pictures": artifacts["completions"][number]}
+            for number, example in enumerate(_examples(artifacts, "completed", names))
         ],
-        "templates": list(_templates(exhibits, record)),
+        "templates": list(_templates(artifacts, record)),
     }
 
 
@@ -87,10 +92,8 @@ def _model_name(record: Record) -> str:
     config = record["config"]
     if config["model"]["name"] == "pretrained" and not config["model"]["module"]:
         return ("Frozen " if config["freeze"] else "Tuned ") + PurePath(config["pretrained"]).name
-    return (
-        "Frozen " * config["freeze"]
-        + (config["model"]["module"] or config["model"]["name"]).partition("(")[0]
-    )
+    name = (config["model"]["module"] or config["model"]["name"]).partition("(")[0]
+    return f"Frozen {name}" if config["freeze"] else name
 
 
 def _choice(chosen: Mapping[str, Any]) -> str:
@@ -103,31 +106,33 @@ def _choice(chosen: Mapping[str, Any]) -> str:
 
 
 def _examples(
-    exhibits: Mapping[str, np.ndarray], group: str, names: Sequence[str]
+    artifacts: Mapping[str, np.ndarray], group: str, names: Sequence[str]
 ) -> Iterator[dict[str, Any]]:
-    for number, row in enumerate(exhibits.get(group, ())):
+    for number, row in enumerate(artifacts.get(group, ())):
         label, prediction = (
-            names[exhibits[column][row]] if names else f"{exhibits[column][row]:.4g}"
+            names[artifacts[column][row]] if names else f"{artifacts[column][row]:.4g}"
             for column in ("labels", "predictions")
         )
-        images = exhibits[f"{group}_images"]
+        images = artifacts[f"{group}_images"]
         yield {
-            "name": exhibits[f"{group}_names"][number],
+            "name": artifacts[f"{group}_names"][number],
             "image": images[number] if len(images) else None,
             "label": label,
             "prediction": prediction,
-            "confidence": exhibits["confidences"][row] if names else None,
+            "confidence": artifacts["confidences"][row] if names else None,
         }
 
 
-def _attended(exhibits: Mapping[str, np.ndarray], names: Sequence[str]) -> Iterator[dict[str, Any]]:
-    for number, example in enumerate(_examples(exhibits, "attended", names)):
-        shares, extent = exhibits["attention"][number], exhibits["attention_extent"]
+def _attended(
+    artifacts: Mapping[str, np.ndarray], names: Sequence[str]
+) -> Iterator[dict[str, Any]]:
+    for number, example in enumerate(_examples(artifacts, "attended", names)):
+        shares, extent = artifacts["attention"][number], artifacts["attention_extent"]
         yield example | {"map": overlays.attention(example["image"], shares, extent)}
 
 
-def _templates(exhibits: Mapping[str, np.ndarray], record: Record) -> Iterator[dict[str, Any]]:
+def _templates(artifacts: Mapping[str, np.ndarray], record: Record) -> Iterator[dict[str, Any]]:
     # A lone output speaks for the second of two classes, or for the number.
     names = record["class_names"][-record["model"]["outputs"] :] or ["the target"]
-    for name, weights in zip(names, exhibits.get("templates", ()), strict=False):
+    for name, weights in zip(names, artifacts.get("templates", ()), strict=False):
         yield {"name": "Weights", "label": name, "image": overlays.template(weights)}

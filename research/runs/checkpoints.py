@@ -12,7 +12,7 @@ import orbax.checkpoint as ocp
 
 from research.base import log, remote
 from research.base.errors import UserError
-from research.runs.folder import BEST, RunFolder, leader_only
+from research.runs.folder import BEST, RunFolder, main_process_only
 from research.runs.record import digest_of
 
 Saved = tuple[dict[str, Any], dict[str, Any]]  # Nested arrays, and notes.
@@ -32,7 +32,7 @@ class Checkpoints:
     def steps(self) -> list[int]:
         return sorted(int(entry.name) for entry in self.path.glob("*") if entry.name.isdecimal())
 
-    @leader_only
+    @main_process_only
     def save(self, step: int, arrays: dict[str, Any], notes: dict[str, Any]) -> None:
         self.keep(1)  # First, so that a nearly full disk is enough.
         write(self.path / str(step), arrays, notes)
@@ -105,7 +105,7 @@ def _checkpointer() -> ocp.Checkpointer:
     return ocp.Checkpointer(whole, **alone)
 
 
-@leader_only
+@main_process_only
 def write_best(folder: RunFolder, variables: Any, answer: np.ndarray) -> None:
     """The weights that predict, and their `answer` to a probe, by which a reader checks them."""
     write(folder.checkpoints_path / BEST, {"variables": variables, "answer": answer}, {})

@@ -13,15 +13,16 @@ from research.base.paths import PACKAGE
 # Imports of these modules and packages are not followed. They are hashed only where a run names
 # them, because it is one that uses them.
 _OPTIONAL = (
-    *("training.convex", "training.descent", "training.step", "training.muon", "training.palette"),
-    *("data.feeds", "models.igpt", "pretrained", "experiments.backbones", "experiments.starting"),
+    *("training.convex", "training.minibatch", "training.train_step", "training.muon"),
+    *("training.palette", "data.loader", "models.igpt", "pretrained"),
+    *("experiments.pretrained_source", "experiments.warm_start"),
 )
 # These compute no number, or only what a run records anyway: its config, and the fingerprints of
 # its decoded examples, labels and splits.
 _UNHASHED = (
     *("base", "runs", "reports", "inference.predictor", "models.registry", "knn.classifier"),
-    *("experiments.configs", "experiments.exhibits", "experiments.shared"),
-    *("data.cache", "data.config", "data.dataset", "data.decoding", "data.listing", "data.seen"),
+    *("experiments.configs", "experiments.artifacts", "experiments.shared"),
+    *("data.cache", "data.config", "data.dataset", "data.decoding", "data.manifest", "data.seen"),
     *("data.sources", "data.split", "data.labels"),
 )
 _HASHED_ALL_THE_SAME = ("base.algebra", "base.intervals", "runs.scores")

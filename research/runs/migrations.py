@@ -18,6 +18,24 @@ _ADDED_KEYS = {
     "ghost_batch_norm": (False, True),
     "min_steps": (200, None),  # The default of the shipped recipes that have one.
 }
+# The names in a training checkpoint that format 2 changed.
+_RENAMED = {
+    "stats": "model_state",
+    "optimizer": "opt_state",
+    "average": "ema_variables",
+    "lines": "history",
+}
+
+
+def migrate_checkpoint(
+    arrays: dict[str, Any], notes: dict[str, Any]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The content of a training checkpoint, under the current names."""
+
+    def renamed(entries: dict[str, Any]) -> dict[str, Any]:
+        return {_RENAMED.get(name, name): value for name, value in entries.items()}
+
+    return arrays | {"state": renamed(arrays["state"])}, renamed(notes)
 
 
 def migrate(record: dict[str, Any], cost: Mapping[str, Any]) -> dict[str, Any]:

@@ -38,12 +38,12 @@ def make_record(
     config: Section | Mapping[str, Any],
     data: Mapping[str, Any],
     code: Iterable[str],
-    own_code: Mapping[str, bytes] = {},
-    borrowed: Mapping[str, str] = {},
+    user_code: Mapping[str, bytes] = {},
+    pretrained_hashes: Mapping[str, str] = {},
 ) -> Record:
     """`code` names the modules of `research` that compute the numbers, with those they import.
 
-    `own_code` is the source of the user's files that take part, and `borrowed` has digests of a
+    `user_code` is the source of the user's files that take part, and `borrowed` has digests of a
     pretrained model that does.
     """
     return {
@@ -52,8 +52,8 @@ def make_record(
         "config": as_dict(config) if isinstance(config, Section) else config,
         **data,
         "code": hash_code(code)
-        | {f"code/{name}": hash_source(text) for name, text in own_code.items()}
-        | dict(borrowed),
+        | {f"code/{name}": hash_source(text) for name, text in user_code.items()}
+        | dict(pretrained_hashes),
         "versions": versions(),
     }
 

@@ -13,7 +13,7 @@ CLEAN_TEST = "clean_test"  # The test split without its leaked examples.
 _IMBALANCE = 1.5  # The largest class over the smallest.
 
 
-class Score(NamedTuple):
+class MetricInfo(NamedTuple):
     title: str
     higher_is_better: bool
     percent: bool = False
@@ -30,26 +30,30 @@ class Score(NamedTuple):
         return f"{100 * value:{sign}.2f}" if self.percent else f"{value:{sign}#.4g}".rstrip(".")
 
     def with_unit(self, value: float | None) -> str:
-        return self.text(value) + "%" * (self.percent and value is not None)
+        return f"{self.text(value)}%" if self.percent and value is not None else self.text(value)
+
+    @property
+    def difference_unit(self) -> str:
+        return " (points)" if self.percent else ""
 
     def interval_text(self, ends: Interval | None, sign: str = "") -> str:
         return "[{}, {}]".format(*(self.text(end, sign) for end in ends)) if ends else ""
 
     def heading(self, split: str) -> str:
         name = self.title if self.title[:2].isupper() else self.title.lower()
-        return f"{split} {name}{' (%)' * self.percent}"
+        return f"{split} {name}{' (%)' if self.percent else ''}"
 
 
-SCORES = {
-    "accuracy": Score("Accuracy", True, percent=True),
-    "top5_accuracy": Score("Top-5 accuracy", True, percent=True),
-    "balanced_accuracy": Score("Balanced accuracy", True, percent=True),
-    "roc_auc": Score("ROC-AUC", True),
-    "calibration_error": Score("Calibration error", False, bounds="positive"),
-    "rmse": Score("RMSE", False, bounds="positive"),
-    "r2": Score("R²", True, bounds="at_most_one"),
-    "loss": Score("Loss", False, bounds="positive"),
-    "pixel_loss": Score("Next-pixel loss", False, bounds="positive"),
+METRICS = {
+    "accuracy": MetricInfo("Accuracy", True, percent=True),
+    "top5_accuracy": MetricInfo("Top-5 accuracy", True, percent=True),
+    "balanced_accuracy": MetricInfo("Balanced accuracy", True, percent=True),
+    "roc_auc": MetricInfo("ROC-AUC", True),
+    "calibration_error": MetricInfo("Calibration error", False, bounds="positive"),
+    "rmse": MetricInfo("RMSE", False, bounds="positive"),
+    "r2": MetricInfo("R²", True, bounds="at_most_one"),
+    "loss": MetricInfo("Loss", False, bounds="positive"),
+    "pixel_loss": MetricInfo("Next-pixel loss", False, bounds="positive"),
 }
 
 
@@ -61,7 +65,11 @@ class Scored(NamedTuple):
     sizes: dict[str, float] = {}  # noqa: RUF012  Where a score weighs examples unequally.
 
     def __or__(self, other: "Scored") -> "Scored":
-        return Scored(*(a | b for a, b in zip(self, other, strict=True)))
+        return Scored(
+            self.metrics | other.metrics,
+            self.influences | other.influences,
+            self.sizes | other.sizes,
+        )
 
     def samples(self, clusters: np.ndarray) -> Samples:
         return {
@@ -78,7 +86,7 @@ class Scored(NamedTuple):
 
 def rank(metrics: Metrics, name: str) -> tuple[float, float]:
     """The higher, the better: by the metric of this name, and then by the loss."""
-    return metrics[name] if SCORES[name].higher_is_better else -metrics[name], -metrics["loss"]
+    return metrics[name] if METRICS[name].higher_is_better else -metrics[name], -metrics["loss"]
 
 
 def for_the_log(metrics: Metrics) -> Metrics:
@@ -95,7 +103,7 @@ def with_intervals(
         counts = np.unique_counts(labels).counts
         metrics["majority_rate"] = float(counts.max() / len(labels))
         metrics["imbalanced"] = bool(counts.max() > _IMBALANCE * counts.min())
-    found = {k: interval([s], SCORES[k].bounds, cross_validated) for k, s in samples.items()}
+    found = {k: interval([s], METRICS[k].bounds, cross_validated) for k, s in samples.items()}
     return metrics | {"intervals": {k: ends and list(ends) for k, ends in found.items()}}, samples
 
 

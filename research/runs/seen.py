@@ -2,32 +2,35 @@
 
 import numpy as np
 
-from research.data.seen import DETAILS, Lot, Seen
-from research.data.view import View
+from research.data.preprocessor import Preprocessor
+from research.data.seen import DETAILS, Seen, SeenExamples
+from research.runs import arrays
 from research.runs.folder import RunFolder
 
+_FILE = "checkpoints/seen.json"
 
-def read_seen(folder: RunFolder) -> list[Lot]:
-    lots, digests = folder.read_lots(), folder.read_array("seen")
+
+def read_seen(folder: RunFolder) -> list[SeenExamples]:
+    entries, digests = folder.read_json(_FILE)["lots"], arrays.read_array(folder, "seen")
     details = np.zeros(len(digests), DETAILS)
     if folder.require_record()["format_version"] > 1:
-        details = folder.read_array("seen_details")
-    ends = np.cumsum([lot["count"] for lot in lots[:-1]], dtype=int)
+        details = arrays.read_array(folder, "seen_details")
+    ends = np.cumsum([entry["count"] for entry in entries[:-1]], dtype=int)
     return [
-        Lot(View.from_record(lot), own, more, lot.get("group_column", ""))
-        for lot, own, more in zip(
-            lots, np.split(digests, ends), np.split(details, ends), strict=True
+        SeenExamples(Preprocessor.from_record(entry), own, more, entry.get("group_column", ""))
+        for entry, own, more in zip(
+            entries, np.split(digests, ends), np.split(details, ends), strict=True
         )
     ]
 
 
 def write_seen(folder: RunFolder, seen: Seen) -> None:
-    count = sum(len(lot.digests) for lot in seen)
-    folder.write_array("seen", count, (lot.digests for lot in seen))
-    folder.write_array("seen_details", count, (lot.details for lot in seen))
-    folder.write_lots(
-        [
-            lot.view.describe() | {"count": len(lot.digests), "group_column": lot.group_column}
-            for lot in seen
-        ]
-    )
+    count = sum(len(entry.digests) for entry in seen)
+    arrays.write_array(folder, "seen", count, (entry.digests for entry in seen))
+    arrays.write_array(folder, "seen_details", count, (entry.details for entry in seen))
+    entries = [
+        entry.preprocessor.describe()
+        | {"count": len(entry.digests), "group_column": entry.group_column}
+        for entry in seen
+    ]
+    folder.write_json(_FILE, {"lots": entries})

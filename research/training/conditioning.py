@@ -14,7 +14,7 @@ import numpy as np
 from research.base.algebra import orthonormal
 from research.data.normalization import Normalization
 from research.data.split import Split
-from research.models.calling import Tree
+from research.models.param_utils import Tree
 from research.training.objective import Classification, Objective, squared_error
 
 _MOST_VALUES = 2**24  # Of the examples that the covariance is estimated from.
@@ -77,8 +77,10 @@ def condition(
 ) -> Conditioning:
     """A `diagonal` change keeps each weight apart, as a proximal step needs."""
     features = math.prod(train.store.shape)
-    few = train.spread(max(_MOST_DIRECTIONS, _MOST_VALUES // features))
-    rows = np.array(normalization.finish(normalization.stage(few.load()))).reshape(len(few), -1)
+    few = train.subsample(max(_MOST_DIRECTIONS, _MOST_VALUES // features))
+    rows = np.array(normalization.on_device(normalization.on_host(few.load()))).reshape(
+        len(few), -1
+    )
     centre = rows.mean(axis=0, dtype=float).astype(np.float32)
     rows -= centre
     variances = np.einsum("nd,nd->d", rows, rows, dtype=float) / len(rows)

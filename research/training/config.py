@@ -27,24 +27,24 @@ class OptimizerConfig(Section):
     name: Literal["sgd", "adamw", "muon", "lbfgs"] = option(
         "adamw", "sgd, adamw, muon, or lbfgs (full batch, for the linear model)."
     )
-    learning_rate: float = option(1e-3, "At its peak.", least=0, below=1e38)
+    learning_rate: float = option(1e-3, "At its peak.", ge=0, lt=1e38)
     layer_decay: float = option(
-        1.0, "Each block's rate over that of the block after it.", above=0, most=1
+        1.0, "Each block's rate over that of the block after it.", gt=0, le=1
     )
     schedule: Literal["cosine", "linear", "constant"] = option(
         "cosine", "After warm-up: cosine or linear, down to 0, or constant."
     )
-    warmup: float = option(0.05, "The share of the steps that warm up.", least=0, below=1)
-    momentum: float = option(0.9, "SGD's and Muon's, and Adam's first beta.", least=0, below=1)
-    beta2: float = option(0.999, "Adam's second beta.", least=0, below=1)
-    weight_decay: float = option(0.0, "On weights alone. Decoupled, except for SGD.", least=0)
-    l2: float = option(0.0, "The lambda of the penalty lambda / 2m * sum(w^2).", least=0)
-    l1: float = option(0.0, "The lambda of the penalty lambda / m * sum(|w|).", least=0)
-    clip: float | None = option(None, "The largest global norm of a gradient.", above=0)
+    warmup: float = option(0.05, "The share of the steps that warm up.", ge=0, lt=1)
+    momentum: float = option(0.9, "SGD's and Muon's, and Adam's first beta.", ge=0, lt=1)
+    beta2: float = option(0.999, "Adam's second beta.", ge=0, lt=1)
+    weight_decay: float = option(0.0, "On weights alone. Decoupled, except for SGD.", ge=0)
+    l2: float = option(0.0, "The lambda of the penalty lambda / 2m * sum(w^2).", ge=0)
+    l1: float = option(0.0, "The lambda of the penalty lambda / m * sum(|w|).", ge=0)
+    clip: float | None = option(None, "The largest global norm of a gradient.", gt=0)
     ema: float | None = option(
-        None, "Evaluate a moving average of the weights, with this decay.", above=0, below=1
+        None, "Evaluate a moving average of the weights, with this decay.", gt=0, lt=1
     )
-    tolerance: float = option(1e-5, "lbfgs stops when no gradient exceeds this.", above=0)
+    tolerance: float = option(1e-5, "lbfgs stops when no gradient exceeds this.", gt=0)
 
     @property
     def solves(self) -> bool:
@@ -61,15 +61,15 @@ class TrainConfig(Section):
         None, "Start from these weights: a Hugging Face name, a folder, a run or an exported file."
     )
     freeze: bool = option(False, "Train the head alone.")
-    epochs: int | None = option(None, "Passes over the data. It clears `steps`.", least=1)
-    steps: int | None = option(None, "Updates. It clears `epochs`.", least=1, below=_MOST_STEPS)
+    epochs: int | None = option(None, "Passes over the data. It clears `steps`.", ge=1)
+    steps: int | None = option(None, "Updates. It clears `epochs`.", ge=1, lt=_MOST_STEPS)
     min_steps: int | None = option(
         None,
         "Train for this many steps if `epochs` come to fewer. Setting epochs or steps clears it.",
-        least=1,
+        ge=1,
     )
-    batch_size: int = option(128, "Examples in an update, over all devices.", least=1, most=2**20)
-    accumulation: int = option(1, "Micro-batches in a batch, to save memory.", least=1)
+    batch_size: int = option(128, "Examples in an update, over all devices.", ge=1, le=2**20)
+    accumulation: int = option(1, "Micro-batches in a batch, to save memory.", ge=1)
     ghost_batch_norm: bool = option(
         False, "Allow accumulation with BatchNorm, which then normalises each micro-batch."
     )
@@ -88,7 +88,7 @@ class TrainConfig(Section):
     loss_function: Callable | None = option(
         None, "In a config file: your own loss(outputs, targets), with a value for each example."
     )
-    label_smoothing: float = option(0.0, "The share of a label spread evenly.", least=0, below=1)
+    label_smoothing: float = option(0.0, "The share of a label spread evenly.", ge=0, lt=1)
     class_weights: tuple[str, ...] | None = option(
         None, "`balanced`, or a number for each class, in the order of the class names."
     )
@@ -97,9 +97,9 @@ class TrainConfig(Section):
         "The final weights are tested, unless an earlier checkpoint is better beyond noise by "
         "accuracy (auto, for classes), balanced_accuracy or loss. `last` always tests the final.",
     )
-    eval_every: int | None = option(None, "Steps between validations. Unset, an epoch.", least=1)
+    eval_every: int | None = option(None, "Steps between validations. Unset, an epoch.", ge=1)
     checkpoint_every: int | None = option(
-        None, "Steps between checkpoints. Unset, they go by the clock.", least=1
+        None, "Steps between checkpoints. Unset, they go by the clock.", ge=1
     )
 
     def __post_init__(self) -> None:
@@ -121,18 +121,19 @@ class TrainConfig(Section):
         return steps
 
     @property
-    def own_code(self) -> list[Callable]:
+    def user_code(self) -> list[Callable]:
         return [part for part in (self.model.module, self.loss_function) if part is not None]
 
     @property
-    def idle_keys(self) -> dict[str, str]:
+    def unused_keys(self) -> dict[str, str]:
         """The keys that other keys leave without effect, and why."""
         name, idle = self.optimizer.name, ["optimizer.tolerance"]
         if self.optimizer.solves:
             idle = list(_IDLE_IN_A_SOLVER)
-        idle += ["optimizer.beta2"] * (name == "sgd")
+        if name == "sgd":
+            idle.append("optimizer.beta2")
         found = dict.fromkeys(idle, f"under optimizer.name={name}")
-        found |= self.model.idle_keys
+        found |= self.model.unused_keys
         if self.steps:
             found["min_steps"] = "beside steps"
         if self.pretrained:
@@ -164,7 +165,7 @@ class TrainConfig(Section):
         if self.loss != "auto" and self.loss_function is not None:
             raise UserError(f"loss={self.loss} and a loss_function are both set. Keep one.")
         if optimizer.l1 and optimizer.name == "muon":
-            raise UserError("Muon has no proximal step for optimizer.l1. Use sgd or adamw.")
+            raise UserError("Muon does not support optimizer.l1. Use sgd or adamw.")
         if optimizer.l1 and optimizer.ema:
             raise UserError("optimizer.ema would average away the zeros of optimizer.l1. Keep one.")
         if optimizer.name == "muon" and self.model.is_linear:
@@ -173,7 +174,7 @@ class TrainConfig(Section):
             )
         if optimizer.solves:
             self._check_convex()
-        plain, idle = type(self)(model=ModelConfig(self.model.name)), self.idle_keys
+        plain, idle = type(self)(model=ModelConfig(self.model.name)), self.unused_keys
         usual = {key: value for key, value, *_ in settings(plain)}
         for key, value, *_ in settings(self):
             if key in idle and value != usual[key]:
@@ -183,7 +184,10 @@ class TrainConfig(Section):
         if self.loss == "next_pixel" and not isinstance(model, IGPT):
             raise UserError("loss=next_pixel needs an iGPT, such as model.name=igpt_micro.")
         if self.loss == "next_pixel" and self.freeze:
-            raise UserError("freeze trains the head alone, which loss=next_pixel does not reach.")
+            raise UserError(
+                "freeze trains only the head, but loss=next_pixel does not use the head. Unset "
+                "one of them."
+            )
 
     def _check_convex(self) -> None:
         cure = "or set optimizer.name to sgd or adamw"
@@ -196,9 +200,13 @@ class TrainConfig(Section):
 
         unmet = [f"augment.{key}" for key in self.augment.in_use]
         unmet += changed(self.optimizer, "weight_decay", "ema")
-        unmet += changed(self, "pretrained") + ["best_by"] * (self.best_by not in ("auto", "last"))
-        unmet += ["precision"] * (self.precision == "bfloat16")
+        unmet += changed(self, "pretrained")
+        if self.best_by not in ("auto", "last"):
+            unmet.append("best_by")
+        if self.precision == "bfloat16":
+            unmet.append("precision")
         if unmet:
             raise UserError(
-                f"lbfgs solves a fixed objective, without {unmet[0]}. Unset it, {cure}."
+                f"lbfgs minimises one deterministic objective, so it does not support {unmet[0]}. "
+                f"Unset it, {cure}."
             )

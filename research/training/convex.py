@@ -20,14 +20,14 @@ from jaxtyping import Array, Float
 from research.base.devices import by_example, on_cpu, put, replicated
 from research.data.normalization import Normalization
 from research.data.split import Split
-from research.models.calling import Tree
+from research.models.param_utils import Tree
 from research.training.conditioning import Conditioning, condition, is_logistic
 from research.training.config import TrainConfig
-from research.training.gradients import Splitting, Totals, masked_totals
-from research.training.learner import CONVERGED, DIVERGED, RUNNING
+from research.training.data_parallel import DataParallel, Totals, masked_totals
 from research.training.metrics import Metrics
 from research.training.objective import Objective
-from research.training.optimizer import Numbers, shrink
+from research.training.optimizer import Hyperparams, soft_threshold
+from research.training.trainer import CONVERGED, DIVERGED, RUNNING
 
 # By whether it is on a CPU, where a part should stay in cache between its two products.
 _VALUES_A_PART = {True: 2**16, False: 2**28}
@@ -45,9 +45,9 @@ Point = Float[Array, "features_and_bias outputs"]
 class Problem(NamedTuple):
     inputs: Array
     labels: Array
-    counts: Array  # False for padding.
+    mask: Array  # False for padding.
     conditioning: Conditioning
-    numbers: Numbers
+    hyperparams: Hyperparams
 
 
 class ConvexState(NamedTuple):
@@ -73,7 +73,7 @@ class _Solver:
 
     normalization: Normalization
     objective: Objective
-    splitting: Splitting
+    parallel: DataParallel
     tolerance: float
     sparse: bool
 
@@ -117,18 +117,18 @@ class _Solver:
     def _smooth(self, problem: Problem, point: Point) -> tuple[Array, Point]:
         """The mean loss plus the L2 penalty, and its gradient."""
 
-        def measure(params: Tree, stats: Tree, part: Tree) -> tuple[Totals, Tree]:
-            (rows, bias), (inputs, labels, counts) = params, part
-            centred = self.normalization.finish(inputs).reshape(len(inputs), -1) - centre
-            measures = self.objective.measures(
+        def loss_fn(params: Tree, model_state: Tree, part: Tree) -> tuple[Totals, Tree]:
+            (rows, bias), (inputs, labels, mask) = params, part
+            centred = self.normalization.on_device(inputs).reshape(len(inputs), -1) - centre
+            per_example = self.objective.loss_and_metrics(
                 centred @ rows.T + bias, self.objective.targets(labels)
             )
-            return masked_totals({"loss": measures["loss"]}, counts), stats
+            return masked_totals({"loss": per_example["loss"]}, mask), model_state
 
-        conditioning, l2 = problem.conditioning, problem.numbers.l2
+        conditioning, l2 = problem.conditioning, problem.hyperparams.l2
         centre, kernel = conditioning.centre, conditioning.to_kernel(point[:-1])
         # With a row for each output, the gradient needs no transposed copy of the inputs.
-        grads, totals, _ = self.splitting.gradient(measure, (kernel.T, point[-1]), {}, problem[:3])
+        grads, totals, _ = self.parallel.gradient(loss_fn, (kernel.T, point[-1]), {}, problem[:3])
         by_rows, by_bias = optax.tree.scale(1 / totals["count"], grads)
         value = totals["loss"] / totals["count"] + l2 / 2 * jnp.square(kernel).sum()
         return value, jnp.vstack([conditioning.to_point_gradient(by_rows.T + l2 * kernel), by_bias])
@@ -148,12 +148,12 @@ class _Solver:
         self, problem: Problem, point: Point, state: _Momentum
     ) -> tuple[Point, Array, Array, Tree]:
         scale = problem.conditioning.scale * problem.conditioning.units
-        penalties = problem.numbers.l1 * jnp.append(scale, 0)[:, None]
+        penalties = problem.hyperparams.l1 * jnp.append(scale, 0)[:, None]
         ahead = point + state.age / (state.age + 3) * (point - state.previous)
         slope = self._smooth(problem, ahead)[1]
 
         def attempt(size: Array) -> tuple[Array, Point, Array, Point]:
-            moved = shrink(ahead - size * slope, size * penalties)
+            moved = soft_threshold(ahead - size * slope, size * penalties)
             return size, moved, *self._smooth(problem, moved)
 
         def too_far(tried: tuple[Array, Point, Array, Point]) -> Array:
@@ -164,7 +164,9 @@ class _Solver:
         first = attempt(1.02 * state.size)
         size, moved, value, grad = jax.lax.while_loop(too_far, lambda t: attempt(t[0] / 2), first)
         overshot = jnp.vdot(ahead - moved, moved - point) > 0
-        breach = jnp.where(moved == 0, shrink(grad, penalties), grad + penalties * jnp.sign(moved))
+        breach = jnp.where(
+            moved == 0, soft_threshold(grad, penalties), grad + penalties * jnp.sign(moved)
+        )
         state = _Momentum(point, jnp.where(overshot, 0, state.age + 1), size)
         return moved, value + (penalties * jnp.abs(moved)).sum(), jnp.abs(breach).max(), state
 
@@ -180,7 +182,7 @@ def _with_known_gradient(both: Callable[[Point], tuple[Array, Point]]) -> Callab
     return value_of
 
 
-class Convex:
+class ConvexTrainer:
     """`config.steps` or `config.epochs` is the most iterations that it may take."""
 
     def __init__(
@@ -194,44 +196,44 @@ class Convex:
     ) -> None:
         self.steps, self.mesh = config.total_steps(1), mesh
         self._first = variables["params"]["head"]
-        numbers = Numbers.of(config.optimizer, 0, self.steps, len(train), objective.unit)
+        hyperparams = Hyperparams.of(config.optimizer, 0, self.steps, len(train), objective.unit)
         sparse = config.optimizer.l1 > 0
         self.steps_between_logs, self.steps_between_validations = (50, 500) if sparse else (5, 40)
         conditioning = condition(
-            train, normalization, objective, float(numbers.l2), diagonal=sparse
+            train, normalization, objective, float(hyperparams.l2), diagonal=sparse
         )
 
         values = len(train) * math.prod(train.store.shape) / mesh.size
-        parts = math.ceil(values / _VALUES_A_PART[on_cpu()])
+        num_microbatches = math.ceil(values / _VALUES_A_PART[on_cpu()])
         least = max(_LEAST_IN_A_PART, _LEAST_FOR_AN_OUTPUT * len(self._first["bias"]))
-        parts = min(parts, math.ceil(len(train) / mesh.size / least))
-        places = np.arange(len(train) + -len(train) % (parts * mesh.size))
+        num_microbatches = min(num_microbatches, math.ceil(len(train) / mesh.size / least))
+        places = np.arange(len(train) + -len(train) % (num_microbatches * mesh.size))
         filled = train.take(places % len(train))
         columns = (
-            normalization.stage(filled.load()),
+            normalization.on_host(filled.load()),
             objective.encode(filled.labels),
             places < len(train),
         )
         self._problem = Problem(
             *put(columns, by_example(mesh)),
-            *put((conditioning, numbers), replicated(mesh)),
+            *put((conditioning, hyperparams), replicated(mesh)),
         )
-        splitting = Splitting(mesh, parts, independent=True)
+        parallel = DataParallel(mesh, num_microbatches, independent=True)
         self._solver = _Solver(
-            normalization, objective, splitting, config.optimizer.tolerance, sparse
+            normalization, objective, parallel, config.optimizer.tolerance, sparse
         )
 
-    def start(self) -> ConvexState:
+    def init_state(self) -> ConvexState:
         return _start(self._solver, self._problem.conditioning, self._first)
 
-    def place(self, state: ConvexState) -> ConvexState:
+    def to_devices(self, state: ConvexState) -> ConvexState:
         return put(state, replicated(self.mesh))
 
-    def advance(self, state: ConvexState, count: int) -> ConvexState:
+    def train(self, state: ConvexState, count: int) -> ConvexState:
         state = jax.device_put(state, replicated(self.mesh))
         return _many(self._solver, state, self._problem, np.int32(count))
 
-    def report(self, state: ConvexState) -> tuple[ConvexState, Metrics]:
+    def take_metrics(self, state: ConvexState) -> tuple[ConvexState, Metrics]:
         objective = float(state.objective) * self._solver.objective.unit**2
         return state, {"objective": objective, "residual": float(state.residual)}
 

@@ -1,4 +1,4 @@
-"""The training loop: advance, log, validate, keep the best, and checkpoint."""
+"""The training loop: take steps, log, validate, track the best weights, and checkpoint."""
 
 import dataclasses
 import math
@@ -13,14 +13,15 @@ from research.base import hosts, interrupts, log
 from research.base.devices import fetch
 from research.base.intervals import CONFIDENCE, interval
 from research.base.progress import progress
-from research.models.calling import Tree
+from research.models.param_utils import Tree
+from research.runs import migrations
 from research.runs.checkpoints import Checkpoints
-from research.runs.journal import Journal
-from research.runs.scores import SCORES, Scored, rank
+from research.runs.metric_writer import MetricWriter
+from research.runs.scores import METRICS, Scored, rank
 from research.training.config import TrainConfig
-from research.training.driving import Request, Work
-from research.training.learner import DIVERGED, RUNNING, DivergedError, Learner, State
+from research.training.coroutines import StepRequest, TrainCoroutine
 from research.training.metrics import Metrics
+from research.training.trainer import DIVERGED, RUNNING, DivergedError, State, Trainer
 
 _SECONDS_A_DISPATCH = 1.0  # So that a signal is answered soon.
 # By the clock, checkpoints are this many seconds apart, and this many times their own duration.
@@ -28,10 +29,10 @@ _SECONDS_APART, _DURATIONS_APART = 10, 50
 
 
 @dataclasses.dataclass
-class Outcome:
-    """What a checkpoint holds besides the learner's state."""
+class TrainResult:
+    """What a checkpoint holds besides the trainer's state."""
 
-    lines: list[Metrics]
+    history: list[Metrics]
     variables: Tree = dataclasses.field(default_factory=dict)  # The best so far.
     step: int = 0  # Of the best.
     validation: Metrics | None = None
@@ -42,10 +43,10 @@ class Outcome:
 class Loop:
     """It ends with the final weights, unless earlier ones are better by `best_by` beyond noise."""
 
-    learner: Learner
+    trainer: Trainer
     config: TrainConfig
     checkpoints: Checkpoints
-    journal: Journal
+    writer: MetricWriter
     validate: Callable[[Tree], Scored] | None = None
     clusters: np.ndarray | None = None  # Of the validation examples.
     best_by: str | None = None
@@ -55,34 +56,34 @@ class Loop:
     saves_ends: bool = True
     _scored: tuple[int, Scored] | None = None  # The best step so far, if this process validated it.
 
-    def run(self, earlier_lines: Sequence[Metrics] = ()) -> Work[Outcome]:
+    def run(self, earlier_history: Sequence[Metrics] = ()) -> TrainCoroutine[TrainResult]:
         """Trains to the end, from the last whole checkpoint if there is one."""
-        total, pace, compiled = self.learner.steps, 1, False
-        log_every = self.learner.steps_between_logs
-        validate_every = self.config.eval_every or self.learner.steps_between_validations
+        total, pace, compiled = self.trainer.steps, 1, False
+        log_every = self.trainer.steps_between_logs
+        validate_every = self.config.eval_every or self.trainer.steps_between_validations
         save_every = self.config.checkpoint_every or total + 1
         periods = log_every, validate_every, save_every
 
-        state, outcome = self._begin(list(earlier_lines))
+        state, trained = self._begin(list(earlier_history))
         step, done = int(state.step), self._is_done(state)
         save_due = time.monotonic() + _SECONDS_APART
         with interrupts.held_back(), progress("Training steps", total, done=step) as advance:
             while not done:
                 began, before = time.monotonic(), step
                 count = min(pace, total - step, *(period - step % period for period in periods))
-                state = yield Request(self.learner, state, count)
+                state = yield StepRequest(self.trainer, state, count)
                 step, done = int(state.step), self._is_done(state)
                 seconds = time.monotonic() - began
                 pace = math.ceil((step - before) * _SECONDS_A_DISPATCH / (seconds + 1e-6))
-                outcome.seconds, compiled = outcome.seconds + seconds * compiled, True
+                trained.seconds, compiled = trained.seconds + seconds * compiled, True
                 self._check(int(state.status) != DIVERGED, step)
                 advance(step - before)
 
                 if done or step % log_every == 0:
-                    state, line = self.learner.report(state)
-                    self._log(outcome, {"split": self.split, "step": step, **line})
+                    state, line = self.trainer.take_metrics(state)
+                    self._log(trained, {"split": self.split, "step": step, **line})
                 if done or step % validate_every == 0:
-                    self._judge(state, outcome, done)
+                    self._run_validation(state, trained, done)
 
                 # The clock and signals differ among hosts, and what they do must not.
                 late = self.config.checkpoint_every is None and time.monotonic() > save_due
@@ -91,83 +92,85 @@ class Loop:
                 )
                 pace, late, stop = paces[0], lates[0], max(signals)
                 if (done and self.saves_ends) or stop or late or step % save_every == 0:
-                    seconds = self._save(state, outcome)
+                    seconds = self._save(state, trained)
                     save_due = time.monotonic() + max(_SECONDS_APART, _DURATIONS_APART * seconds)
                 if stop:
                     interrupts.answer(f"Saved step {step:,}.", stop)
-        return outcome
+        return trained
 
-    def _begin(self, lines: list[Metrics]) -> tuple[State, Outcome]:
-        if saved := hosts.by_leader(self.checkpoints.latest):
-            arrays, notes = saved
-            state = serialization.from_state_dict(self.learner.start(), arrays["state"])
-            outcome = Outcome(**notes, variables=arrays["best"])
-            log.info(f"Resuming from step {int(state.step):,} of {self.learner.steps:,}.")
+    def _begin(self, history: list[Metrics]) -> tuple[State, TrainResult]:
+        if saved := hosts.from_main_process(self.checkpoints.latest):
+            arrays, notes = migrations.migrate_checkpoint(*saved)
+            state = serialization.from_state_dict(self.trainer.init_state(), arrays["state"])
+            trained = TrainResult(**notes, variables=arrays["best"])
+            log.info(f"Resuming from step {int(state.step):,} of {self.trainer.steps:,}.")
         else:
             # Through the host, as a restored state comes, so that both give the same program.
-            state, outcome = fetch(self.learner.start()), Outcome(lines)
+            state, trained = fetch(self.trainer.init_state()), TrainResult(history)
             if self.saves_ends:
-                self._save(state, outcome)
-        self.journal.restart(outcome.lines)
-        return self.learner.place(state), outcome
+                self._save(state, trained)
+        self.writer.restart(trained.history)
+        return self.trainer.to_devices(state), trained
 
     def _is_done(self, state: State) -> bool:
-        return int(state.step) == self.learner.steps or int(state.status) != RUNNING
+        return int(state.step) == self.trainer.steps or int(state.status) != RUNNING
 
-    def _judge(self, state: State, outcome: Outcome, final: bool) -> None:
+    def _run_validation(self, state: State, trained: TrainResult, final: bool) -> None:
         step, scored = int(state.step), None
-        variables = fetch(self.learner.variables(state))
+        variables = fetch(self.trainer.variables(state))
         if self.validate:
             scores = (scored := self.validate(variables)).metrics
             self._check(math.isfinite(scores["loss"]), step)
-            self._log(outcome, {"split": "validation", "step": step, **scores})
+            self._log(trained, {"split": "validation", "step": step, **scores})
             shown = [
                 f"{key} {scores[key]:.4f}" for key in ("loss", "accuracy", "rmse") if key in scores
             ]
-            log.detail(f"Step {step:,} of {self.learner.steps:,}: validation {', '.join(shown)}")
-        if self.best_by and scored and outcome.validation:
-            is_best = rank(scored.metrics, self.best_by) > rank(outcome.validation, self.best_by)
-            if not is_best and (not final or self._is_clearly_better(outcome, scored)):
+            log.detail(f"Step {step:,} of {self.trainer.steps:,}: validation {', '.join(shown)}")
+        if self.best_by and scored and trained.validation:
+            is_best = rank(scored.metrics, self.best_by) > rank(trained.validation, self.best_by)
+            if not is_best and (not final or self._is_clearly_better(trained, scored)):
                 return
-        outcome.variables, outcome.step = variables, step
+        trained.variables, trained.step = variables, step
         if scored:
-            outcome.validation, self._scored = scored.metrics, (step, scored)
+            trained.validation, self._scored = scored.metrics, (step, scored)
 
-    def best_scores(self, outcome: Outcome) -> Scored:
-        """Of the weights that `outcome` holds, on the validation examples."""
+    def best_scores(self, trained: TrainResult) -> Scored:
+        """Of the weights that `trained` holds, on the validation examples."""
         assert self.validate
-        if not self._scored or self._scored[0] != outcome.step:
-            self._scored = outcome.step, self.validate(outcome.variables)
+        if not self._scored or self._scored[0] != trained.step:
+            self._scored = trained.step, self.validate(trained.variables)
         return self._scored[1]
 
-    def _is_clearly_better(self, outcome: Outcome, final: Scored) -> bool:
+    def _is_clearly_better(self, trained: TrainResult, final: Scored) -> bool:
         """By a paired one-sided test, with Bonferroni's correction for the checkpoints tried."""
         assert self.best_by
         assert self.clusters is not None
         earlier, last = (
             scored.samples(self.clusters)[self.best_by]
-            for scored in (self.best_scores(outcome), final)
+            for scored in (self.best_scores(trained), final)
         )
-        gain = earlier.minus(last) if SCORES[self.best_by].higher_is_better else last.minus(earlier)
-        tried = sum(line["split"] == "validation" for line in outcome.lines) - 1
+        gain = (
+            earlier.minus(last) if METRICS[self.best_by].higher_is_better else last.minus(earlier)
+        )
+        tried = sum(line["split"] == "validation" for line in trained.history) - 1
         ends = interval([gain], confidence=1 - 2 * (1 - CONFIDENCE) / max(tried, 1))
         return ends is not None and ends[0] > 0
 
-    def _log(self, outcome: Outcome, line: Metrics) -> None:
+    def _log(self, trained: TrainResult, line: Metrics) -> None:
         line = {self.loss_name if key == "loss" else key: value for key, value in line.items()}
-        outcome.lines.append(line)
-        self.journal.add(line)
+        trained.history.append(line)
+        self.writer.add(line)
 
-    def _save(self, state: State, outcome: Outcome) -> float:
+    def _save(self, state: State, trained: TrainResult) -> float:
         """Returns the seconds that it took."""
         began, state = time.monotonic(), fetch(state)
-        weights = jax.tree.leaves(self.learner.variables(state))
+        weights = jax.tree.leaves(self.trainer.variables(state))
         self._check(all(np.isfinite(leaf).all() for leaf in weights), int(state.step))
-        notes = vars(outcome).copy()
+        notes = vars(trained).copy()
         arrays = {"state": serialization.to_state_dict(state), "best": notes.pop("variables")}
-        hosts.by_leader(lambda: self.checkpoints.save(int(state.step), arrays, notes))
+        hosts.from_main_process(lambda: self.checkpoints.save(int(state.step), arrays, notes))
         return time.monotonic() - began
 
-    def _check(self, sound: bool, step: int) -> None:
-        if not sound:
+    def _check(self, is_finite: bool, step: int) -> None:
+        if not is_finite:
             raise DivergedError(step, self.checkpoints.steps())

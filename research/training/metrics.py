@@ -9,7 +9,7 @@ from research.runs.scores import Scored
 CALIBRATION_BINS = 15
 
 
-def of_predictions(
+def accuracy_metrics(
     labels: Int[np.ndarray, " examples"], predictions: Int[np.ndarray, " examples"], classes: int
 ) -> Scored:
     right = predictions == labels
@@ -31,14 +31,14 @@ def of_predictions(
     )
 
 
-def of_classes(
+def classification_metrics(
     labels: Int[np.ndarray, " examples"],
     scores: Float[np.ndarray, "examples classes"],
     confidences: Float[np.ndarray, " examples"],
 ) -> Scored:
     """The highest score is the prediction; of equals, the first."""
     classes, predictions = scores.shape[1], scores.argmax(axis=1)
-    scored, right = of_predictions(labels, predictions, classes), predictions == labels
+    scored, right = accuracy_metrics(labels, predictions, classes), predictions == labels
     if classes > 5:
         own = np.take_along_axis(scores, labels[:, None], axis=1)
         ahead = (scores > own) | ((scores == own) & (np.arange(classes) < labels[:, None]))
@@ -49,7 +49,7 @@ def of_classes(
     return scored | _roc_auc(labels == 1, scores[:, 1] - scores[:, 0]) if classes == 2 else scored
 
 
-def of_numbers(
+def regression_metrics(
     targets: Float[np.ndarray, " examples"], predictions: Float[np.ndarray, " examples"]
 ) -> Scored:
     errors, spreads = np.square(predictions - targets), np.square(targets - targets.mean())

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from research.models.calling import Tree, weight_mask
+from research.models.param_utils import Tree, weight_mask
 
 # Updates get the typical size of Adam's, so that rates and decays carry over.
 _ADAM_RMS = 0.2

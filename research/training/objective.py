@@ -40,7 +40,9 @@ class Objective(Protocol):
     def targets(self, encoded: Array) -> Targets:
         """What outputs are compared with. A mix of two targets is a target."""
 
-    def measures(self, outputs: Outputs, targets: Targets) -> dict[str, Float[Array, " batch"]]:
+    def loss_and_metrics(
+        self, outputs: Outputs, targets: Targets
+    ) -> dict[str, Float[Array, " batch"]]:
         """For each example, the `loss` to minimise and whatever else is logged in training."""
 
     def score(self, outputs: np.ndarray, labels: np.ndarray) -> Scored: ...
@@ -72,7 +74,7 @@ class Classification:
     def targets(self, encoded: Array) -> Targets:
         return jax.nn.one_hot(encoded, self.classes)
 
-    def measures(self, outputs: Outputs, targets: Targets) -> dict[str, Array]:
+    def loss_and_metrics(self, outputs: Outputs, targets: Targets) -> dict[str, Array]:
         losses = loss_of(self, outputs, optax.smooth_labels(targets, self.smoothing))
         if self.class_weights:
             losses = losses * (targets * np.array(self.class_weights, np.float32)).sum(axis=1)
@@ -82,7 +84,7 @@ class Classification:
             predictions = outputs.argmax(axis=1)
         return {"loss": losses, "accuracy": predictions == targets.argmax(axis=1)}
 
-    def decide(self, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def postprocess(self, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Predictions, and every class's probability."""
         scores = self._scores(outputs)
         if self.loss is not squared_error:
@@ -92,8 +94,8 @@ class Classification:
         return scores.argmax(axis=1), shares / shares.sum(axis=1, keepdims=True)
 
     def score(self, outputs: np.ndarray, labels: np.ndarray) -> Scored:
-        confidences = self.decide(outputs)[1].max(axis=1)
-        classes = metrics.of_classes(labels, self._scores(outputs), confidences)
+        confidences = self.postprocess(outputs)[1].max(axis=1)
+        classes = metrics.classification_metrics(labels, self._scores(outputs), confidences)
         return classes | _plain_loss(self, outputs, labels)
 
     @property
@@ -123,15 +125,15 @@ class Regression:
     def targets(self, encoded: Array) -> Targets:
         return encoded[:, None]
 
-    def measures(self, outputs: Outputs, targets: Targets) -> dict[str, Array]:
+    def loss_and_metrics(self, outputs: Outputs, targets: Targets) -> dict[str, Array]:
         return {"loss": self.loss(outputs, targets)}
 
-    def decide(self, outputs: np.ndarray) -> tuple[np.ndarray, None]:
+    def postprocess(self, outputs: np.ndarray) -> tuple[np.ndarray, None]:
         return self.mean + self.unit * outputs[:, 0].astype(float), None
 
     def score(self, outputs: np.ndarray, labels: np.ndarray) -> Scored:
-        numbers = metrics.of_numbers(labels, self.decide(outputs)[0])
-        return numbers | _plain_loss(self, outputs, labels)
+        hyperparams = metrics.regression_metrics(labels, self.postprocess(outputs)[0])
+        return hyperparams | _plain_loss(self, outputs, labels)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -146,7 +148,7 @@ class NextPixel:
     def targets(self, encoded: Array) -> Targets:
         return encoded[:, None]
 
-    def measures(self, outputs: Outputs, targets: Targets) -> dict[str, Array]:
+    def loss_and_metrics(self, outputs: Outputs, targets: Targets) -> dict[str, Array]:
         return {"loss": -outputs.mean(axis=1)}
 
     def score(self, outputs: np.ndarray, labels: np.ndarray) -> Scored:

@@ -1,4 +1,4 @@
-"""One update of the parameters: schedule, penalties, the Optax rule, and L1's proximal step."""
+"""One parameter update: the schedule, penalties, the Optax optimizer and L1's proximal step."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
@@ -9,15 +9,15 @@ import numpy as np
 import optax
 from jaxtyping import Array, ArrayLike
 
-from research.models.calling import Tree, weight_mask
+from research.models.param_utils import Tree, weight_mask
 from research.training.config import OptimizerConfig
 from research.training.muon import muon
 
 _EPSILON = 1e-8
 
 
-class Numbers(NamedTuple):
-    """Arguments of the compiled step, so that runs which differ only in them share it."""
+class Hyperparams(NamedTuple):
+    """Traced arguments of the step, so that runs which differ only in them share one program."""
 
     seed: Any
     steps: Any
@@ -34,58 +34,70 @@ class Numbers(NamedTuple):
         rates = round(config.warmup * steps), config.learning_rate, config.weight_decay
         return cls(np.uint32(seed), np.int32(steps), *map(np.float32, (*rates, *penalties)))
 
-    def for_share(self, share: Array) -> Self:
-        """For a short batch, whose penalties must weigh against its examples as a full one's do."""
+    def for_partial_batch(self, share: Array) -> Self:
+        """Scales the penalties and the weight decay by the `share` of the batch that is filled."""
         return self._replace(
             l2=self.l2 * share, l1=self.l1 * share, weight_decay=self.weight_decay * share
         )
 
 
-def learning_rate(config: OptimizerConfig, numbers: Numbers, step: ArrayLike) -> Array:
-    """For the update that follows `step` others. Neither the first nor the last is wasted on 0."""
-    rising = (step + 1) / jnp.maximum(numbers.warmup_steps, 1)
-    share = (step - numbers.warmup_steps) / jnp.maximum(numbers.steps - numbers.warmup_steps, 1)
+def learning_rate(config: OptimizerConfig, hyperparams: Hyperparams, step: ArrayLike) -> Array:
+    """The rate of update number `step`, counted from 0. It is never 0, even at either end."""
+    rising = (step + 1) / jnp.maximum(hyperparams.warmup_steps, 1)
+    share = (step - hyperparams.warmup_steps) / jnp.maximum(
+        hyperparams.steps - hyperparams.warmup_steps, 1
+    )
     shapes = {"cosine": (1 + jnp.cos(jnp.pi * share)) / 2, "linear": 1 - share, "constant": 1}
     after = shapes[config.schedule]
-    return numbers.learning_rate * jnp.where(step < numbers.warmup_steps, rising, after)
+    return hyperparams.learning_rate * jnp.where(step < hyperparams.warmup_steps, rising, after)
 
 
 def initial_state(config: OptimizerConfig, params: Tree) -> Tree:
-    return _rule(config, 0.0, 0.0).init(params)
+    return make_optimizer(config, 0.0, 0.0).init(params)
 
 
 def update(
     config: OptimizerConfig,
-    numbers: Numbers,
+    hyperparams: Hyperparams,
     rate: Array,
     params: Tree,
     grads: Tree,
     state: Tree,
-    shares: Mapping[str, float] = {},
+    lr_scales: Mapping[str, float] = {},
 ) -> tuple[Tree, Tree]:
-    """The new parameters and optimizer state. `shares` scale the rates of top modules."""
+    """Returns the new parameters and optimizer state.
+
+    `lr_scales` multiplies the learning rate of top-level modules, by their names.
+    """
     weights = weight_mask(params)
-    grads = jax.tree.map(lambda g, p, w: g + numbers.l2 * p if w else g, grads, params, weights)
-    updates, state = _rule(config, rate, numbers.weight_decay).update(grads, state, params)
+    grads = jax.tree.map(lambda g, p, w: g + hyperparams.l2 * p if w else g, grads, params, weights)
+    updates, state = make_optimizer(config, rate, hyperparams.weight_decay).update(
+        grads, state, params
+    )
 
     def by_module(tree: Tree) -> Tree:
-        return tree | {name: optax.tree.scale(share, tree[name]) for name, share in shares.items()}
+        return tree | {
+            name: optax.tree.scale(share, tree[name]) for name, share in lr_scales.items()
+        }
 
     params = optax.apply_updates(params, by_module(updates))
     if config.l1:
         reach = by_module(_step_sizes(config, rate, state, params))
         params = jax.tree.map(
-            lambda p, size, w: shrink(p, numbers.l1 * size) if w else p, params, reach, weights
+            lambda p, size, w: soft_threshold(p, hyperparams.l1 * size) if w else p,
+            params,
+            reach,
+            weights,
         )
     return params, state
 
 
-def shrink(weights: Array, amount: Array) -> Array:
+def soft_threshold(weights: Array, amount: Array) -> Array:
     """The proximal step of the L1 norm: towards zero, and no further."""
     return weights - jnp.clip(weights, -amount, amount)
 
 
-def _rule(config: OptimizerConfig, rate: Any, decay: Any) -> optax.GradientTransformation:
+def make_optimizer(config: OptimizerConfig, rate: Any, decay: Any) -> optax.GradientTransformation:
     clip = optax.identity() if config.clip is None else optax.clip_by_global_norm(config.clip)
     if config.name == "sgd":
         coupled = optax.add_decayed_weights(decay, weight_mask)

@@ -82,8 +82,8 @@ def test_other_metrics_of_one_run():
         labels = (rng.random(300) < 0.15).astype(int)
         margin, targets = rng.normal(size=300) + 2 * labels - 1.2, rng.normal(size=300)
         scores = np.stack([-margin, margin], axis=1)
-        scored = metrics.of_classes(labels, scores, np.full(300, 0.9))
-        scored |= metrics.of_numbers(targets, targets + 0.5 * rng.normal(size=300))
+        scored = metrics.classification_metrics(labels, scores, np.full(300, 0.9))
+        scored |= metrics.regression_metrics(targets, targets + 0.5 * rng.normal(size=300))
         found.append(with_intervals(scored, labels, np.arange(300))[0]["intervals"])
     truths = {"rmse": 0.5, "r2": 0.75, "roc_auc": ndtr(2**0.5)}
     truths["balanced_accuracy"] = (ndtr(1.2) + ndtr(0.8)) / 2

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from research.data import images
-from research.data.images import Shape, UnreadableError, conform, decode
+from research.data.images import Shape, UnreadableError, decode, resize_array
 
 RED = Image.new("RGB", (8, 8), "red")
 NOISE = np.random.default_rng(0).integers(0, 256, (20, 40, 3), np.uint8)
@@ -73,8 +73,8 @@ def test_a_centre_crop_follows_a_resize_by_the_shorter_side():
     )
     shape = Shape(10, 10, 3)
     np.testing.assert_array_equal(decode(encoded(Image.fromarray(NOISE)), shape)[0], expected)
-    np.testing.assert_array_equal(conform(NOISE, shape), expected)
-    assert np.abs(conform(NOISE.astype("f4"), shape) - expected).mean() < 0.5
+    np.testing.assert_array_equal(resize_array(NOISE, shape), expected)
+    assert np.abs(resize_array(NOISE.astype("f4"), shape) - expected).mean() < 0.5
 
 
 @pytest.mark.parametrize("mode", ["RGB", "L"])

@@ -23,5 +23,5 @@ def test_a_large_offset_and_a_constant_feature_lose_nothing():
     )
     scaling = Normalization.fit(load("d.npz").train, "standard")
     assert np.array_equal(
-        scaling.finish(scaling.stage(inputs)), np.stack([varying, 0 * varying], 1)
+        scaling.on_device(scaling.on_host(inputs)), np.stack([varying, 0 * varying], 1)
     )

@@ -53,7 +53,7 @@ def in_file_order(split, values):
 @pytest.mark.parametrize("shape", [(8, 8), (8, 8, 3)])
 def test_deep_images_are_scaled_by_the_training_range(kind, shape):
     values, data = write_twelve_bit(kind, shape), load("data")
-    assert data.view.value_range[:2] == (2050, 2130)
+    assert data.preprocessor.value_range[:2] == (2050, 2130)
     expected = (in_file_order(data.test, values) - 2050.0) * 255 / 80
     np.testing.assert_allclose(data.test.load().squeeze(), expected, atol=0.51)
 
@@ -74,7 +74,7 @@ def test_an_8_bit_file_or_a_hot_pixel_does_not_take_the_contrast_away():
     hot = np.asarray(Image.open("data/0/0.png")).copy()
     hot[3, 3] = 65535
     write_image("data/0/0.png", hot)
-    assert load("data").view.value_range[:2] == (2050, 2130 + 2 * 80)
+    assert load("data").preprocessor.value_range[:2] == (2050, 2130 + 2 * 80)
 
 
 def test_a_file_on_another_scale_is_named_unless_a_range_is_given():
@@ -214,7 +214,7 @@ def test_a_checkpoints_own_crop_stays_where_it_keeps_half_of_the_image(command):
     write_tree("data", "ab")
     assert command(*KNN, f"--config.features={write_timm()}")[0] == 0
     square = np.random.default_rng(0).integers(0, 256, (1, 20, 20, 3), np.uint8)
-    (found,) = research.load("run").view.batches(square)
+    (found,) = research.load("run").preprocessor.batches(square)
     np.testing.assert_allclose(
         (found / 255 - (0.4, 0.5, 0.6)) / (0.2, 0.3, 0.25), as_timm_sees(square)
     )

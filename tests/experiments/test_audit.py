@@ -5,17 +5,17 @@ import numpy as np
 import pytest
 
 from research.data.config import DataConfig
-from research.experiments import audit
 from research.experiments.configs import Audit
+from research.experiments.data_audit import audit
 from research.reports.audit import summary
-from research.runs.claim import Destination
+from research.runs.workdir import Workdir
 from tests.helpers import read_csv, write_image, write_tree
 
 
 def run(source):
-    folder = audit.run(Audit(DataConfig(source=source)), Destination("audit"))
+    folder = audit.run(Audit(DataConfig(source=source)), Workdir("audit"))
     findings = collections.defaultdict(list)
-    for row in read_csv(folder.findings_path):
+    for row in read_csv(folder.path / "findings.csv"):
         findings[row["kind"], row["finding"]].append(row["example"])
     by_kind = collections.defaultdict(list)
     for (kind, _), examples in findings.items():
@@ -65,7 +65,7 @@ def test_reports_what_an_experiment_would_refuse_and_can_be_repeated_after_a_rep
     write_image("data/train/a/same.png", np.zeros((6, 6, 3), np.uint8))
     first, _ = run("data")
     assert "'d'" in summary(first)
-    assert read_csv(first.findings_path)[0]["detail"] == "labels differ"
+    assert read_csv(first.path / "findings.csv")[0]["detail"] == "labels differ"
     Path("data/train/a/same.png").unlink()
     second, found = run("data")
     assert second.path != first.path

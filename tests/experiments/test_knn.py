@@ -10,14 +10,15 @@ from research.data.config import DataConfig
 from research.data.dataset import load_dataset
 from research.experiments import jobs, knn
 from research.experiments.configs import KNNExperiment
-from research.runs.claim import Destination
+from research.runs import metrics_file
+from research.runs.workdir import Workdir
 from tests.helpers import read_csv, true_predictions, write_image
 
 SMALL = {"train_limit": 200, "test_limit": 50}
 
 
 def run(data=SMALL, workdir="run", **keys):
-    return jobs.run(KNNExperiment(data=DataConfig(**data), **keys), Destination("knn", workdir))
+    return jobs.run(KNNExperiment(data=DataConfig(**data), **keys), Workdir("knn", workdir))
 
 
 def save(**arrays):
@@ -34,7 +35,7 @@ def test_every_score_the_choice_and_the_test_match_the_oracle(method):
     rounds = [(x[~m], y[~m], x[m], y[m]) for m in masks.get(method, ())]
     rounds = rounds or [(x, y, data.validation.load(), data.validation.labels)]
 
-    *scores, _ = folder.read_metrics()
+    *scores, _ = metrics_file.read_metrics(folder)
     assert len(scores) == 8
     for score in scores:
         setting = score["k"], score["metric"], score["vote"]

@@ -146,7 +146,7 @@ def test_runs_on_different_data_sets_are_ranked_apart(command):
         np.savez(f"{name}.npz", x=rng.normal(size=(200, 2)) + gap * y[:, None], y=y)
     axes = "--sweep=data.source=easy.npz,hard.npz", "--sweep=k=1,15"
     assert command(*ONE_NN[::2], *axes, "--workdir=study")[0] == 0
-    command(*Path("study/runs").iterdir(), "--workdir=lone", module=report)
+    command(*sorted(Path("study/runs").iterdir()), "--workdir=lone", module=report)
     for folder, key in (("study", "data.source"), ("lone", "data")):
         rows = read_csv(f"{folder}/table.csv")
         assert [row["rank"] for row in rows] == ["1", "2", "1", "2"]

@@ -8,9 +8,9 @@ import pytest
 
 import research
 from research import models, report
-from research.experiments import evolution
 from research.experiments.configs import SearchConfig
-from research.runs.folder import RunFolder
+from research.experiments.nas import evolution
+from research.runs import study_files
 from tests.helpers import load, read_csv, write_blobs
 
 pytestmark = pytest.mark.usefixtures("hasty")
@@ -108,14 +108,14 @@ def test_another_budget_reuses_the_supernet_of_a_regression_in_a_bucket(command)
 
 def test_a_search_resumes_and_its_winner_is_an_ordinary_config(command, monkeypatch):
     write_blobs(shape=(6, 6, 3))
-    write = RunFolder.write_measurements
+    write = study_files.write_measurements
 
     def stop_after_a_generation(*given):
         write(*given)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(RunFolder, "write_measurements", stop_after_a_generation)
+        patch.setattr(study_files, "write_measurements", stop_after_a_generation)
         assert command(*flags())[0] == 130
     status, output = command(*flags())
     assert status == 0, output

@@ -92,10 +92,13 @@ def test_draws_follow_their_ranges_and_more_of_them_keep_the_first():
         ({"overrides": {"epochs.x": "3"}}, "no keys of its own"),
         ({"grid": {"model.activation": "relu"}}, "needs a list"),
         ({"seeds": 3}, "needs a list"),
-        ({"grid": {"loss_function": [max, min]}}, "as `variants`"),
+        ({"grid": {"loss_function": [max, min]}}, "the study's `variants`"),
         ({"random": {"seed": [1]}}, "both `random` and `draws`"),
         ({"overrides": {"seed": "1"}, "axes": {"seed": ["2"]}}, "given twice"),
-        ({"variants": {"a": {"epochs": 1}}, "overrides": {"steps": "2"}}, "its name untrue"),
+        (
+            {"variants": {"a": {"epochs": 1}}, "overrides": {"steps": "2"}},
+            "cannot override that key",
+        ),
         (
             {
                 "variants": {n: shipped(n) for n in ("tnt", "swin")},

@@ -70,9 +70,9 @@ def test_stacked_runs_share_one_step_match_lone_ones_and_outlive_a_diverged_one(
             JAX_DISABLE_MOST_OPTIMIZATIONS="1",
         )
         assert done.returncode == 0, done.stderr[-3000:]
-        assert "Compiling jit(stacked)" in done.stderr, count
-        assert "Compiling jit(many)" not in done.stderr
-        assert done.stderr.count("Compiling jit(stacked)") <= 2
+        assert "Compiling jit(vmapped_train_steps)" in done.stderr, count
+        assert "Compiling jit(train_steps)" not in done.stderr
+        assert done.stderr.count("Compiling jit(vmapped_train_steps)") <= 2
     assert f"0 of {seeds} ({seeds} diverged)" in done.stdout
     for initializer, seed in (("he", 0), ("xavier", seeds - 1)):
         (member,) = Path("study/runs").glob(

@@ -88,7 +88,7 @@ def test_linear_models_of_one_output_and_of_two_share_no_network():
     configs = [training_config(model__name="linear", loss_function=loss) for loss in losses]
     shared = Shared(load_dataset(configs[0].data))
     setups = [Setup.of(config, shared, shared.data.train) for config in configs]
-    assert [(s.outline.output, s.network().model.num_classes) for s in setups] == [
+    assert [(s.summary.output, s.runner().model.num_classes) for s in setups] == [
         ((1,), 1),
         ((2,), 2),
     ]
@@ -157,7 +157,7 @@ def test_each_test_example_counts_once_and_a_moved_run_predicts_anywhere(devices
         ),
         ("logistic", ["augment.mixup=1"], "without augment.mixup"),
         ("logistic", ["optimizer.name=muon"], "hidden layers"),
-        ("vit", ["optimizer.l1=1"], "no proximal step"),
+        ("vit", ["optimizer.l1=1"], "not support optimizer.l1"),
         (
             "vit",
             ["data.source=sample", "model.mixer=knn", "model.neighbors=18"],

@@ -83,7 +83,8 @@ def test_every_interface_repeats_the_runs_own_test(command, photos, config, keys
         assert run.predict([form(file) for file in files]).tolist() == answers
     assert run.predict(files[4]).tolist() == answers[4:5]
     features = run.features(files)
-    assert features.shape[0] == len(np.unique(features, axis=0)) == 18
+    distinct = 2 if "model.name=igpt_micro" in keys else 18  # A palette makes some images equal.
+    assert 18 == len(features) >= len(np.unique(features, axis=0)) >= distinct
     assert config == "vit" or features.shape[1] == 192
     assert (run.config.data.image_size, run.metrics[-1]["split"]) == (8, "test")
 

@@ -8,7 +8,7 @@ from research import knn
 from research.base.errors import UserError
 from research.knn import index
 from research.knn.exact import ExactRows
-from research.knn.screens.ladder import Ladder
+from research.knn.filters.cascade import FilterCascade
 from tests.helpers import true_distances, true_neighbors
 
 
@@ -19,10 +19,10 @@ def assert_exact(train, queries, k, metric, checked=slice(None)):
     np.testing.assert_allclose(found.distances[checked], distances, rtol=1e-10, atol=1e-11)
 
 
-@pytest.fixture(params=["direct", "screened"])
+@pytest.fixture(params=["direct", "filtered"])
 def search(request, monkeypatch):
-    """Small cases would never reach a screen, so each is also forced through one."""
-    if request.param == "screened":
+    """Small cases would never reach a filter, so each is also forced through one."""
+    if request.param == "filtered":
         monkeypatch.setattr(index, "_FEW_PAIRS", 0)
         monkeypatch.setattr(index, "BUILD_COST", 0)
     return knn.search
@@ -141,7 +141,7 @@ def test_rows_that_defeat_pruning_give_what_measuring_every_pair_does(kind, metr
     rows = adversarial_rows(kind, np.random.default_rng(0), 2100 + 300)
     train, queries = rows[:2100], rows[2100:]
     found = knn.search(train, queries, 5, metric)
-    monkeypatch.setattr(Ladder, "rungs", lambda *_: [])
+    monkeypatch.setattr(FilterCascade, "stages", lambda *_: [])
     np.testing.assert_array_equal(found, knn.search(train, queries, 5, metric))
     truth = np.sort(true_distances(train, queries[:8], metric), axis=1)[:, :5].astype(float)
     tolerance = 1e-11 if metric == "cosine" else 0
@@ -149,7 +149,7 @@ def test_rows_that_defeat_pruning_give_what_measuring_every_pair_does(kind, metr
 
 
 @pytest.mark.parametrize("metric", ["l1", "l2"])
-def test_a_failing_sketch_gives_way_to_a_finer_screen(sample, metric, pairs_measured):
+def test_a_failing_sketch_gives_way_to_a_finer_filter(sample, metric, pairs_measured):
     noise = np.random.default_rng(0).integers(0, 256, (256, 28, 28, 1), np.uint8)
     assert_exact(sample.train.load(), noise, 5, metric, checked=slice(8))
     assert sum(pairs_measured) < 0.06 * len(sample.train) * len(noise)

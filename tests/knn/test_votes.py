@@ -3,11 +3,13 @@ import numpy as np
 import pytest
 
 from research.knn import VOTES, class_probabilities
-from research.knn.votes import elect, tally
+from research.knn.votes import predict_classes, vote_shares
 
 
 def shares(distances, labels, vote, temperature=0.07, k=None):
-    return next(tally(np.array([distances], float), np.array([labels]), 2, vote, temperature, k))[0]
+    return next(
+        vote_shares(np.array([distances], float), np.array([labels]), 2, vote, temperature, k)
+    )[0]
 
 
 def test_weights_are_inverse_distances():
@@ -57,6 +59,6 @@ def test_the_pure_function_agrees_under_jit_and_vmap_in_float32(vote):
     random = np.random.default_rng(0)
     distances, labels = np.sort(random.random((2, 700, 6))), random.integers(0, 4, (2, 700, 6))
     mapped = jax.jit(jax.vmap(lambda d, y: class_probabilities(d, y, 4, vote)))(distances, labels)
-    winners, top = elect(distances.reshape(-1, 6), labels.reshape(-1, 6), 4, vote, 0.07)
+    winners, top = predict_classes(distances.reshape(-1, 6), labels.reshape(-1, 6), 4, vote, 0.07)
     np.testing.assert_array_equal(mapped.argmax(axis=2).ravel(), winners)
     np.testing.assert_allclose(mapped.max(axis=2).ravel(), top, rtol=1e-5)

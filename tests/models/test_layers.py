@@ -9,7 +9,7 @@ import pytest
 import scipy.linalg
 
 from research.base.errors import UserError
-from research.models.layers import maps, mixing, positions
+from research.models.layers import attention_variants, mixing, positions
 from research.models.layers.attention import Attention
 from research.models.layers.block import Block
 from research.models.layers.convolution import Conv, Depthwise
@@ -30,7 +30,7 @@ def test_attention():
 
 
 def test_reattention_mixes_heads_after_the_softmax():
-    p, found = run(maps.ReAttention(2, train=True), X)
+    p, found = run(attention_variants.ReAttention(2, train=True), X)
 
     def weigh(scores):
         mixed = o.dense(p["across_heads"], np.moveaxis(o.softmax(scores), 1, -1))
@@ -49,17 +49,17 @@ def test_knn_attention_keeps_exactly_k_keys_even_among_equals(tokens, neighbors,
         np.put_along_axis(scores, worst, -np.inf, axis=-1)
         return o.softmax(scores)
 
-    p, found = run(maps.NearestAttention(2, neighbors=neighbors), x)
+    p, found = run(attention_variants.NearestAttention(2, neighbors=neighbors), x)
     close(found, o.attention(p, x, 2, weigh))
 
 
 def test_knn_attention_refuses_more_keys_than_there_are():
     with pytest.raises(UserError, match="more than the 7 tokens"):
-        run(maps.NearestAttention(2, neighbors=8), X)
+        run(attention_variants.NearestAttention(2, neighbors=8), X)
 
 
 def test_the_refiner_convolves_the_map():
-    p, found = run(maps.RefinedAttention(2, train=True), X)
+    p, found = run(attention_variants.RefinedAttention(2, train=True), X)
     close(found, o.attention(p, X, 2, lambda s: o.refined(p["refine"], o.softmax(s), 8**-0.5)))
 
 
@@ -80,7 +80,7 @@ def test_a_token_mlp_acts_on_each_channel_alone(hidden):
 
 
 def test_sines():
-    table, rates = positions.sines((2, 5), 12), np.array([1, 1e-2, 1e-4])
+    table, rates = positions.posemb_sincos_2d((2, 5), 12), np.array([1, 1e-2, 1e-4])
     close(table[1, 4], np.hstack([f(at * rates) for at in (4, 1) for f in (np.sin, np.cos)]))
 
 

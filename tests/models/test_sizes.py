@@ -4,7 +4,7 @@ import jax
 import pytest
 
 from research import models
-from research.models.shapes import outline
+from research.models.summary import summarize
 
 SIZES = {
     "vit_tiny": (5_717_416, 1.3),
@@ -56,7 +56,7 @@ FIRSTS = {type(models.create(name, 1)): name for name in reversed(SIZES)}.values
 def test_sizes_are_the_papers(name):
     parameters, giga_flops = SIZES[name]
     side = 32 if "igpt" in name else 224
-    found = outline(models.create(name, num_classes=1000), (side, side, 3))
+    found = summarize(models.create(name, num_classes=1000), (side, side, 3))
     held = sum(leaf.size for leaf in jax.tree.leaves(found.variables["params"]))
     assert found.parameters == held == parameters
     assert giga_flops is None or found.flops / 1e9 == pytest.approx(giga_flops, abs=0.06)
@@ -71,4 +71,4 @@ def test_sizes_are_the_papers(name):
     ],
 )
 def test_so_are_those_of_their_variants(name, keys, parameters):
-    assert outline(models.create(name, 1000, **keys), (224, 224, 3)).parameters == parameters
+    assert summarize(models.create(name, 1000, **keys), (224, 224, 3)).parameters == parameters

@@ -64,7 +64,7 @@ def test_a_replaced_weigh_is_used_in_every_block(name, monkeypatch):
 @pytest.mark.parametrize("queries", [None, 1])
 def test_a_subclass_gets_its_own_weights_under_each_fast_path(queries, monkeypatch):
     monkeypatch.setattr(devices, "gpu_generation", lambda: 9)
-    monkeypatch.setattr(fused, "suits", lambda *_: True)
+    monkeypatch.setattr(fused, "supports_flash", lambda *_: True)
     layer, x = Columnwise(heads=2), noise(2, 5, 8)
     variables = random_variables(layer, x)
     expected, _ = jax.jit(functools.partial(layer.apply, mutable="attention"))(variables, x)

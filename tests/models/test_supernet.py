@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 
 from research import models
-from research.models.shapes import outline
 from research.models.subnet import GlobalAndLocal
+from research.models.summary import summarize
 from tests.models import oracles as o
 from tests.models.oracles import KEY, close, noise, random_variables, run
 
@@ -30,7 +30,7 @@ def test_a_subnet_gives_the_supernets_logits_from_one_compiled_program(supernet)
     for genome in genomes(space := model.space()):
         subnet = models.create("subnet", 4, **space.keys(genome))
         inherited = {"params": model.inherited(variables["params"], genome)}
-        shapes = outline(subnet, IMAGES.shape[1:])
+        shapes = summarize(subnet, IMAGES.shape[1:])
         assert jax.tree.map(np.shape, inherited) == jax.tree.map(
             lambda a: a.shape, shapes.variables
         )
@@ -43,7 +43,7 @@ def test_a_subnet_gives_the_supernets_logits_from_one_compiled_program(supernet)
 def test_a_supernets_flops_are_those_of_its_largest_subnet():
     model = models.create("supernet", 4, **SPACE | {"local_heads": 1})
     cost = model.space().cost(model.space().largest(), (5, 6, 2), 4)
-    assert outline(model, (5, 6, 2)).flops == cost.flops
+    assert summarize(model, (5, 6, 2)).flops == cost.flops
 
 
 def test_a_step_trains_one_subnets_slice_and_its_own_class_token(supernet):

@@ -6,10 +6,10 @@ import pytest
 
 from research import models, pretrained
 from research.data.normalization import Normalization
-from research.data.view import View
+from research.data.preprocessor import Preprocessor
 from research.experiments.catalog import shipped
 from research.models.config import ModelConfig
-from research.models.shapes import outline
+from research.models.summary import summarize
 from research.pretrained.model import Head, Pretrained
 from tests.models import oracles as o
 from tests.models.oracles import KEY, close, noise, random_variables, run
@@ -67,7 +67,7 @@ def test_rezero_starts_as_the_identity():
 @pytest.mark.parametrize(("size", "widths"), [(16, [48, 96, 192, 384]), (6, [48]), (7, [48])])
 def test_a_convolutional_stem_gives_the_patches_grid(size, widths):
     stems = (small(stem=s, patch_size=size, width=384) for s in ("convolutions", "patches"))
-    ours, usual = (outline(model, (30, 45, 3)).variables["params"] for model in stems)
+    ours, usual = (summarize(model, (30, 45, 3)).variables["params"] for model in stems)
     assert ours["tokens"]["positions"].shape == usual["tokens"]["positions"].shape
     layers = ours["stem"]["convolutions"]
     assert [layers[name]["kernel"].shape[-1] for name in layers if "conv" in name] == widths
@@ -83,7 +83,7 @@ def test_a_convolutional_stem_gives_the_patches_grid(size, widths):
         ("shortcut=augmented norm_place=post", "needs model.norm_place=pre"),
         ("shortcut=augmented width=30", "multiple of 4"),
         ("position=sincos width=30", "multiple of 4"),
-        ("position=rotary heads=16", "4 channels a head, not 6"),
+        ("position=rotary heads=16", "head dimension that is divisible by 4, not 6"),
         ("position=convolutional depth=1", "needs a second"),
         ("position=relative depth=1", "needs a second"),
         ("readout=two_tokens", "needs a register"),
@@ -110,7 +110,8 @@ def test_a_rezero_vit_survives_export():
     model, images = ModelConfig("vit_micro", **keys), noise(2, 7, 7, 1)
     variables, scaling = random_variables(model.build(0), images), Normalization((0,), (1,), True)
     pretrained.export(
-        Pretrained("own", model, variables, View((7, 7, 1)), scaling, Head()), "a.safetensors"
+        Pretrained("own", model, variables, Preprocessor((7, 7, 1)), scaling, Head()),
+        "a.safetensors",
     )
     loaded = pretrained.load("a.safetensors")
     close(loaded.model.apply(loaded.variables, images), model.build(0).apply(variables, images))

@@ -102,8 +102,8 @@ def cut_short(name):
 @pytest.mark.parametrize(
     ("source", "message"),
     [
-        (lambda: "no such thing", "no file or folder"),
-        (lambda: "models/gone.safetensors", "no file or folder"),
+        (lambda: "no such thing", "not a file, a folder"),
+        (lambda: "models/gone.safetensors", "not a file, a folder"),
         (lambda: write_timm() / "config.json", "not a .safetensors file"),
         (lambda: ".", "has no config.json"),
         (lambda: cut_short("model.safetensors"), "model.safetensors is cut short"),

@@ -5,12 +5,13 @@ import numpy as np
 import pytest
 
 from research.data.config import DataConfig
-from research.experiments import audit, jobs
+from research.experiments import jobs
 from research.experiments.configs import Audit, KNNExperiment
+from research.experiments.data_audit import audit
 from research.reports.confusion import confusion
 from research.reports.knn import write_report
-from research.runs.claim import Destination
 from research.runs.folder import RunFolder
+from research.runs.workdir import Workdir
 from tests.helpers import write_tree
 
 NAMES = ["<script>alert(1)", '" onload="x', "$a_b^$ & 猫 {{7*7}}"]
@@ -31,11 +32,11 @@ class Page(html.parser.HTMLParser):
 
 
 def run_knn(source):
-    return jobs.run(KNNExperiment(data=DataConfig(source=source), k=(1, 3)), Destination("", "run"))
+    return jobs.run(KNNExperiment(data=DataConfig(source=source), k=(1, 3)), Workdir("", "run"))
 
 
 def run_audit(source):
-    return audit.run(Audit(DataConfig(source=source)), Destination("", "run"))
+    return audit.run(Audit(DataConfig(source=source)), Workdir("", "run"))
 
 
 @pytest.mark.parametrize("run", [run_knn, run_audit])

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from research.reports import paper, power_law
-from research.reports.lessons import scaling
+from research.reports.analyses import scaling
 from research.reports.power_law import Law
-from research.runs.scores import SCORES
+from research.runs.scores import METRICS
 
 TRUE = Law(0.08, 9.0, 0.45, 4.0, 0.35)
 SIZE, EXAMPLES = (
@@ -50,7 +50,7 @@ def test_the_largest_run_is_held_out_and_the_miss_is_reported():
         for n, d, e in zip(SIZE, EXAMPLES, errors, strict=True)
     ]
     comparison = types.SimpleNamespace(
-        score=SCORES["loss"], variants=variants, is_whole=bool, plotted=lambda v: [v.loss]
+        score=METRICS["loss"], variants=variants, is_whole=bool, plotted=lambda v: [v.loss]
     )
     with paper.style():
         table = {name: value for name, value, _ in next(scaling.panels(comparison, {})).table}

@@ -10,7 +10,7 @@ from jax._src.cudnn import fused_attention_stablehlo as cudnn
 from research.base import devices
 from research.models.layers import fused
 from tests.helpers import SMALL_MODELS, run_python, slow_but, write_blobs
-from tests.training.test_step import SGD, flat, on, set_up, states
+from tests.training.test_train_step import SGD, flat, on, set_up, states
 
 pytestmark = pytest.mark.usefixtures("hasty")
 SMALL = SMALL_MODELS | {
@@ -20,8 +20,8 @@ SMALL = SMALL_MODELS | {
 }
 
 
-def arguments_of(learner):
-    return learner._numbers, next(learner._feed.supplies(learner._order, 0, 1))
+def arguments_of(trainer):
+    return trainer._hyperparams, next(trainer._loader.iterate(trainer._sampler, 0, 1))
 
 
 @pytest.mark.parametrize("platform", ["tpu", "cuda"])
@@ -36,14 +36,14 @@ def test_a_step_lowers_by_the_accelerators_path(name, platform, monkeypatch):
     write_blobs(count=16, shape=(16, 16, 3))
     keys = {f"model__{key}": value for key, value in SMALL[name].items()}
     setup = set_up(model__name=name, precision="auto" if name == "mlp" else "bfloat16", **keys)
-    learner, check = setup.learner(), jax.export.DisabledSafetyCheck.custom_call
+    trainer, check = setup.trainer(), jax.export.DisabledSafetyCheck.custom_call
     calls = [check(f"__cudnn$fmhaSoftmax{end}") for end in ("", "Backward")]
     exported = jax.export.export(
-        learner._programs.many, platforms=[platform], disabled_checks=calls
-    )(jax.eval_shape(learner.start), *arguments_of(learner))
+        trainer._programs.train_steps, platforms=[platform], disabled_checks=calls
+    )(jax.eval_shape(trainer.init_state), *arguments_of(trainer))
     text = exported.mlir_module()
-    assert (exported.nr_devices, setup.plan.splitting.parts) == (2, 1)
-    assert not setup.plan.splitting.unrolled
+    assert (exported.nr_devices, setup.plan.parallel.num_microbatches) == (2, 1)
+    assert not setup.plan.parallel.unrolled
     assert re.search(r"stablehlo\.(dot_general|convolution).*xbf16>", text)
     assert ("fmhaSoftmaxBackward" in text) == ((name, platform) == ("vit_micro", "cuda"))
     if name == "resnet_micro":  # On a CPU, the shortcut would be a matrix product.
@@ -56,9 +56,9 @@ def test_sharded_parameters_give_the_same_steps_in_less_memory():
     keys |= SGD | {"optimizer__learning_rate": 0.01, "optimizer__momentum": 0.9}
     setup, found, sizes = set_up(**keys, shard_parameters=True), [], []
     for chosen in (on(setup, 1, 2), setup):
-        learner = chosen.learner()
-        state = learner.place(learner.start())
-        program = learner._programs.many.lower(state, *arguments_of(learner)).compile()
+        trainer = chosen.trainer()
+        state = trainer.to_devices(trainer.init_state())
+        program = trainer._programs.train_steps.lower(state, *arguments_of(trainer)).compile()
         memory = program.memory_analysis()
         sizes.append((memory.argument_size_in_bytes, memory.temp_size_in_bytes))
         found.append(states(chosen, 3)[1])
@@ -73,12 +73,11 @@ def test_a_transformers_memory_falls_with_each_doubling_of_the_devices():
     code = (
         "from tests.training.test_accelerators import *\n"
         "keys = {'model__name': 'vit_small', 'model__depth': 4, 'shard_parameters': True}\n"
-        "learner = set_up(**keys, batch_size=8).learner()\n"
-        "given = learner.place(learner.start()), *arguments_of(learner)\n"
-        "memory = learner._programs.many.lower(*given).compile().memory_analysis()\n"
+        "trainer = set_up(**keys, batch_size=8).trainer()\n"
+        "given = trainer.to_devices(trainer.init_state()), *arguments_of(trainer)\n"
+        "memory = trainer._programs.train_steps.lower(*given).compile().memory_analysis()\n"
         "print(memory.argument_size_in_bytes + memory.temp_size_in_bytes)"
     )
     sizes = [int(run_python("-c", code, JAX_NUM_CPU_DEVICES=n).stdout) for n in "1248"]
-    print(sizes)
     assert all(np.diff(sizes) < 0)
     assert sizes[-1] < sizes[0] / 2

@@ -10,7 +10,7 @@ from sklearn.linear_model import Lasso, LogisticRegression, Ridge
 from research.experiments import jobs
 from research.experiments.setup import Setup
 from research.experiments.shared import Datasets
-from research.runs.claim import Destination
+from research.runs.workdir import Workdir
 from tests.helpers import trained, training_config, write_blobs
 
 pytestmark = pytest.mark.usefixtures("hasty")
@@ -101,7 +101,7 @@ def test_l1_gives_exact_zeros_that_meet_the_optimality_conditions(keys):
 
 
 def test_a_faint_penalty_on_separable_classes_is_still_solved(sample):
-    few = sample.train.spread(300)
+    few = sample.train.subsample(300)
     x, y = few.load()[:, ::2, ::2].reshape(300, -1) / 255, few.labels
     np.savez(
         "d.npz", x_train=x, y_train=y, x_val=x[:9] + 1, y_val=y[:9], x_test=x[:9] + 2, y_test=y[:9]
@@ -126,7 +126,7 @@ def test_a_short_last_batch_leaves_the_penalty_as_it_is_stated():
 def test_a_users_softmax_loss_gets_two_outputs_for_two_classes():
     write_blobs(classes=2)
     own = jobs.run(
-        training_config(**LBFGS, loss_function=optax.softmax_cross_entropy), Destination("", "own")
+        training_config(**LBFGS, loss_function=optax.softmax_cross_entropy), Workdir("", "own")
     )
     assert own.read_result()["test"]["loss"] == pytest.approx(
         trained(**LBFGS).result["test"]["loss"], rel=1e-3
@@ -149,7 +149,9 @@ def test_many_classes_are_taken_in_few_parts():
     write_blobs(count=4000, classes=500, shape=(1024,))
     config = training_config(**LBFGS)
     shared = Datasets().get(config)
-    assert Setup.of(config, shared, shared.data.train).learner()._solver.splitting.parts <= 2
+    assert (
+        Setup.of(config, shared, shared.data.train).trainer()._solver.parallel.num_microbatches <= 2
+    )
 
 
 @pytest.mark.parametrize("l1", [0, 1])

@@ -33,20 +33,22 @@ def test_class_scores_are_scikit_learns(classes, seed):
 
 def test_one_output_is_a_sigmoid_or_a_probability():
     outputs, labels = np.array([[-2.0], [0.25], [0.75], [3.0]], "f4"), np.array([0, 1, 0, 1])
-    predictions, shares = Classification(2).decide(outputs)
+    predictions, shares = Classification(2).postprocess(outputs)
     assert predictions.tolist() == [0, 1, 1, 1]
     np.testing.assert_allclose(shares[:, 1], scipy.special.expit(outputs[:, 0]), rtol=1e-6)
     assert Classification(2).score(outputs, labels).metrics["loss"] == pytest.approx(
         oracle.log_loss(labels, shares)
     )
-    predictions, shares = Classification(2, squared_error).decide(outputs)
+    predictions, shares = Classification(2, squared_error).postprocess(outputs)
     assert predictions.tolist() == [0, 0, 1, 1]
     np.testing.assert_allclose(shares[:, 1], [0, 0.25, 0.75, 1], atol=1e-9)
 
 
 def test_calibration_error_weighs_each_bins_gap():
     scores, labels = np.tile([1.0, 0.0], (5, 1)), np.array([0, 0, 1, 1, 0])
-    found = metrics.of_classes(labels, scores, np.array([0.9, 0.9, 0.9, 0.9, 0.55])).metrics
+    found = metrics.classification_metrics(
+        labels, scores, np.array([0.9, 0.9, 0.9, 0.9, 0.55])
+    ).metrics
     assert found["calibration_error"] == pytest.approx(0.8 * 0.4 + 0.2 * 0.45)
 
 
@@ -58,7 +60,7 @@ def test_a_model_that_knows_nothing_is_not_flattered_by_ties():
 def test_what_is_undefined_is_none():
     found = Classification(2).score(np.array([[1, 0], [2, 0]], "f4"), np.array([0, 0])).metrics
     assert (found["roc_auc"], found["precision"], found["recall"]) == (None, [1, None], [1, None])
-    assert metrics.of_numbers(np.full(3, 0.1), np.zeros(3)).metrics["r2"] is None
+    assert metrics.regression_metrics(np.full(3, 0.1), np.zeros(3)).metrics["r2"] is None
 
 
 def test_regression_is_scored_in_the_labels_units():

@@ -7,8 +7,8 @@ import pytest
 from flax.traverse_util import flatten_dict
 
 from research import models
-from research.models.calling import weight_mask
-from research.models.shapes import outline
+from research.models.param_utils import weight_mask
+from research.models.summary import summarize
 from research.training import optimizer
 from research.training.config import OptimizerConfig
 
@@ -17,8 +17,8 @@ pytestmark = pytest.mark.usefixtures("hasty")
 
 def updated(params, gradients, examples=1, **keys):
     config = OptimizerConfig(**keys)
-    numbers = optimizer.Numbers.of(config, 0, 10, examples, unit=1)
-    update = jax.jit(functools.partial(optimizer.update, config, numbers, config.learning_rate))
+    hyperparams = optimizer.Hyperparams.of(config, 0, 10, examples, unit=1)
+    update = jax.jit(functools.partial(optimizer.update, config, hyperparams, config.learning_rate))
     state = optimizer.initial_state(config, params)
     for grads in gradients:
         params, state = update(params, grads, state)
@@ -30,7 +30,7 @@ def updated(params, gradients, examples=1, **keys):
     ("name", "size"), [("tnt_micro", {"depth": 1}), ("swin_micro", {"depths": (1, 1)})]
 )
 def test_decay_shrinks_kernels_and_nothing_else(name, size, rule):
-    shapes = outline(models.create(name, 3, **size), (16, 16, 1)).variables["params"]
+    shapes = summarize(models.create(name, 3, **size), (16, 16, 1)).variables["params"]
     ones, zeros = (jax.tree.map(lambda s, v=v: np.full(s.shape, v, "f4"), shapes) for v in (1, 0))
     after = updated(ones, [zeros], name=rule, learning_rate=0.1, weight_decay=0.1)
     for path, leaf in flatten_dict(after).items():
@@ -102,13 +102,13 @@ def test_stacking_gives_each_weight_the_update_that_optax_gives_it_alone():
 
 def test_the_rate_warms_up_and_then_follows_its_schedule():
     config = OptimizerConfig(learning_rate=2, warmup=0.2)
-    numbers = optimizer.Numbers.of(config, 0, 20, 1, 1)
+    hyperparams = optimizer.Hyperparams.of(config, 0, 20, 1, 1)
     expected = [0.5, 1, 1.5, 2, *(1 + np.cos(np.pi * np.arange(16) / 16))]
     np.testing.assert_allclose(
-        optimizer.learning_rate(config, numbers, np.arange(20)), expected, atol=1e-6
+        optimizer.learning_rate(config, hyperparams, np.arange(20)), expected, atol=1e-6
     )
     config.schedule = "linear"
-    rates = optimizer.learning_rate(config, numbers, np.arange(4, 20))
+    rates = optimizer.learning_rate(config, hyperparams, np.arange(4, 20))
     np.testing.assert_allclose(rates, np.linspace(2, 0, 17)[:-1], atol=1e-6)
     config.schedule = "constant"
-    assert optimizer.learning_rate(config, numbers, 19) == 2
+    assert optimizer.learning_rate(config, hyperparams, 19) == 2

@@ -37,7 +37,7 @@ def augment(
             image = policies.randaugment(policy_key, image, config.operations, config.magnitude)
         elif config.policy == "trivialaugment":
             image = policies.trivialaugment(policy_key, image)
-        image = normalization.finish(image)
+        image = normalization.on_device(image)
         if config.erasing:
             image = _erased(jax.random.fold_in(key, _ERASING), image, config.erasing)
         return image

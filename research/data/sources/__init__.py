@@ -10,7 +10,7 @@ from research.base.errors import UserError
 from research.base.optional import require
 from research.base.paths import PACKAGE
 from research.data.config import DataConfig
-from research.data.listing import FOLDER, Listing
+from research.data.manifest import FOLDER, Manifest
 from research.data.sources import cifar, files, folders, idx, npz, tables
 from research.data.sources.sheets import LIST_SUFFIXES, NotLabelsError
 
@@ -23,11 +23,11 @@ _TFDS_KEYS = ("data_dir", "train_split", "validation_split", "test_split")
 
 
 class Reader(NamedTuple):
-    read: Callable[[DataConfig], Listing]
+    read: Callable[[DataConfig], Manifest]
     keys: tuple[str, ...]
 
 
-def read_source(config: DataConfig, optional: Collection[str] = ()) -> Listing:
+def read_source(config: DataConfig, optional: Collection[str] = ()) -> Manifest:
     """An `optional` key is unset, not refused, if this kind of source has no use for it."""
     reader, defaults = _recognise(config), DataConfig()
     for key in (*_TABLE_KEYS, *_TFDS_KEYS):
@@ -85,7 +85,7 @@ def _recognise_folder(folder: Path, config: DataConfig) -> Reader:
     return Reader(partial(folders.read, folder), ("label_column", "group_column", "target"))
 
 
-def _table_or_folders(folder: Path, found: list[Path], config: DataConfig) -> Listing:
+def _table_or_folders(folder: Path, found: list[Path], config: DataConfig) -> Manifest:
     """A folder with a table in it may be labelled by that table or by its subfolders."""
     by_folder = config.label_column == FOLDER
     names_a_column = config.file_column or (config.label_column and not by_folder)

@@ -13,7 +13,7 @@ import numpy as np
 
 from research.base.errors import UserError, check_choice
 from research.data.config import DataConfig
-from research.data.listing import TEST, TRAIN, Listing
+from research.data.manifest import TEST, TRAIN, Manifest
 
 _PIXELS = 3 * 32 * 32
 _BATCHES = {TRAIN: r"(data_batch_\d|train)(\.bin)?", TEST: r"(test_batch|test)(\.bin)?"}
@@ -24,12 +24,12 @@ def recognises(names: Sequence[str]) -> bool:
     return any(re.fullmatch(_BATCHES[TRAIN], name) for name in names)
 
 
-def read_folder(folder: Path, names: Sequence[str], config: DataConfig) -> Listing:
+def read_folder(folder: Path, names: Sequence[str], config: DataConfig) -> Manifest:
     contents = {name: (folder / name).read_bytes() for name in names if _KNOWN.fullmatch(name)}
     return _read(contents, folder, config)
 
 
-def read_archive(path: Path, config: DataConfig) -> Listing:
+def read_archive(path: Path, config: DataConfig) -> Manifest:
     contents = {}
     try:
         with tarfile.open(path) as archive:  # Members are read, never written to disk.
@@ -44,7 +44,7 @@ def read_archive(path: Path, config: DataConfig) -> Listing:
     return _read(contents, path, config)
 
 
-def _read(contents: Mapping[str, bytes], where: Path, config: DataConfig) -> Listing:
+def _read(contents: Mapping[str, bytes], where: Path, config: DataConfig) -> Manifest:
     hundred = "train" in contents or "train.bin" in contents
     kinds = ("coarse_label", "fine_label") if hundred else ("label",)  # In a record's order.
     kind = config.label_column or kinds[-1]
@@ -70,7 +70,7 @@ def _read(contents: Mapping[str, bytes], where: Path, config: DataConfig) -> Lis
     class_names = _class_names(contents, where, kind) or [str(n) for n in range(max(numbers) + 1)]
     if not 0 <= min(numbers) <= max(numbers) < len(class_names):
         raise UserError(f"{where} has labels outside its {len(class_names)} class names.")
-    return Listing.of_arrays(inputs, [class_names[n] for n in numbers], class_order=class_names)
+    return Manifest.of_arrays(inputs, [class_names[n] for n in numbers], class_order=class_names)
 
 
 def _batch(

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from research.base.errors import UserError, suggestion
 from research.data.config import DataConfig
-from research.data.listing import FOLDER, TEST, TRAIN, VALIDATION
+from research.data.manifest import FOLDER, TEST, TRAIN, VALIDATION
 from research.data.sources.files import is_image
 from research.data.sources.sheets import NotLabelsError, Sheet, header_key, read_sheet
 

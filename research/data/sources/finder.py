@@ -9,7 +9,7 @@ from pathlib import Path
 
 from research.base.errors import UserError, listing
 from research.data import labels
-from research.data.listing import split_named
+from research.data.manifest import split_named
 from research.data.sources import files
 
 
@@ -28,7 +28,10 @@ class Finder:
             ]
         for cell, matches in zip(cells, found, strict=True):
             if len(matches) > 1:
-                raise UserError(f"In {self.root}, {cell!r} could be {listing(matches)}. Say which.")
+                raise UserError(
+                    f"In {self.root}, {cell!r} could be {listing(matches)}. Give its path in the "
+                    "table."
+                )
         return [matches[0] if matches else None for matches in found]
 
     def _matches(self, cell: str) -> list[str]:

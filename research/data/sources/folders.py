@@ -6,7 +6,7 @@ from research.base import log
 from research.base.errors import UserError, listing
 from research.data import labels
 from research.data.config import DataConfig
-from research.data.listing import FOLDER, SPLITS, TRAIN, Listing, split_named, splits_in_paths
+from research.data.manifest import FOLDER, SPLITS, TRAIN, Manifest, split_named, splits_in_paths
 from research.data.sources import files, label_files
 
 
@@ -19,7 +19,7 @@ def has_classes(root: Path) -> bool:
     return len(_image_folders(train)) > 1
 
 
-def read(root: Path, config: DataConfig) -> Listing:
+def read(root: Path, config: DataConfig) -> Manifest:
     if config.group_column not in (None, "off", "subfolder"):
         raise UserError("For class folders, data.group_column can only be `subfolder`.")
     if config.label_column not in (None, FOLDER):
@@ -54,7 +54,7 @@ def read(root: Path, config: DataConfig) -> Listing:
     if len(split_folders) == 1 and config.split_column != "off":
         splits = splits_in_paths(paths, first_depth=1) or splits
     targets = labels.interpret(classes, config) if config.target == "number" else classes
-    return Listing.of(
+    return Manifest.of(
         files.ImageFiles(str(root), paths),
         *(paths, targets, splits, groups),
         label_column=FOLDER,

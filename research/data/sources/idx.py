@@ -12,7 +12,7 @@ import numpy as np
 from research.base.errors import UserError, listing
 from research.data import labels
 from research.data.config import DataConfig
-from research.data.listing import SPLITS, TRAIN, Listing, split_named
+from research.data.manifest import SPLITS, TRAIN, Manifest, split_named
 
 _NAME = re.compile(r"(?P<part>.+)[-_](?P<role>images|labels)[-.]idx\d-ubyte(\.gz)?", re.IGNORECASE)
 _UNSIGNED_BYTES = b"\0\0\x08"
@@ -22,7 +22,7 @@ def recognises(names: Sequence[str]) -> bool:
     return any(_NAME.fullmatch(name) for name in names)
 
 
-def read(folder: Path, names: Sequence[str], config: DataConfig) -> Listing:
+def read(folder: Path, names: Sequence[str], config: DataConfig) -> Manifest:
     # A file that lies beside its own archive is read once.
     matches = [m for n in names if (m := _NAME.fullmatch(n)) and f"{n}.gz" not in names]
     inputs, targets = {}, []
@@ -44,7 +44,7 @@ def read(folder: Path, names: Sequence[str], config: DataConfig) -> Listing:
                 f"but {paths['labels'].name} has {len(targets[-1]):,} labels."
             )
     column = labels.interpret(labels.as_texts(np.concatenate(targets)), config)
-    return Listing.of_arrays(inputs, column)
+    return Manifest.of_arrays(inputs, column)
 
 
 def _read_array(path: Path, axes: int) -> np.ndarray:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from research.data.listing import split_named, words
+from research.data.manifest import split_named, words
 
 _TELLING_WORDS = {
     *("label", "labels", "annotation", "annotations", "metadata", "meta", "manifest", "truth"),

@@ -11,7 +11,7 @@ from research.base.errors import UserError, listing
 from research.data import groups as group_columns
 from research.data import labels
 from research.data.config import DataConfig
-from research.data.listing import SPLITS, TRAIN, Listing, split_named, words
+from research.data.manifest import SPLITS, TRAIN, Manifest, split_named, words
 
 _ROLES = {
     **dict.fromkeys(("x", "image", "images", "imgs", "data", "features", "embeddings"), "inputs"),
@@ -20,7 +20,7 @@ _ROLES = {
 }
 
 
-def read(path: Path, config: DataConfig) -> Listing:
+def read(path: Path, config: DataConfig) -> Manifest:
     arrays = _load(path)
     class_names = list(map(labels.clean, labels.as_texts(arrays.pop("class_names", np.zeros(0)))))
     parts, unused = _by_split(arrays, path, config)
@@ -57,7 +57,7 @@ def read(path: Path, config: DataConfig) -> Listing:
         groups = columns.get(header, groups)
     if others := [key for key in unused if _without_split(key) != header]:
         log.warning(f"Passed over these arrays in {path.name}: {listing(others)}.")
-    return Listing.of_arrays(inputs, column, groups, class_names, group_column=header)
+    return Manifest.of_arrays(inputs, column, groups, class_names, group_column=header)
 
 
 def _without_split(key: str) -> str:

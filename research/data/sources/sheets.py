@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from research.base.errors import UserError
-from research.data.listing import words
+from research.data.manifest import words
 from research.data.sources.files import IMAGE_SUFFIXES, is_image
 
 LIST_SUFFIXES = (".txt", ".lst", ".list")

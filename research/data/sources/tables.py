@@ -10,7 +10,7 @@ from research.base import log
 from research.base.errors import UserError, listing
 from research.data import groups, labels
 from research.data.config import DataConfig
-from research.data.listing import FOLDER, TRAIN, Listing, split_named, splits_in_paths, words
+from research.data.manifest import FOLDER, TRAIN, Manifest, split_named, splits_in_paths, words
 from research.data.sources import files
 from research.data.sources.columns import Entry, Table, read_table
 from research.data.sources.finder import Finder
@@ -46,7 +46,7 @@ def _likeliest_in(folder: Path) -> list[Path]:
     return [folder / name for name in by_label or found]
 
 
-def read(root: Path, paths: Sequence[Path], config: DataConfig) -> Listing:
+def read(root: Path, paths: Sequence[Path], config: DataConfig) -> Manifest:
     """From one table, or from one for each split. Images are named by their paths from `root`."""
     splits = [split_named(str(path.relative_to(root))) or TRAIN for path in paths]
     splits = splits if len(paths) > 1 else [TRAIN]
@@ -96,7 +96,7 @@ def read(root: Path, paths: Sequence[Path], config: DataConfig) -> Listing:
     column = labels.interpret(
         _decimal_points(texts) if config.target == "number" else texts, config
     )
-    return Listing.of(
+    return Manifest.of(
         files.ImageFiles(str(root), names),
         *(names, column, where, group_names),
         label_column=headers["label"],

@@ -19,7 +19,7 @@ from research.base.progress import progress
 from research.data import labels
 from research.data.cache import Arrays, cached
 from research.data.config import DataConfig
-from research.data.listing import SPLITS, TRAIN, Listing, numbered
+from research.data.manifest import SPLITS, TRAIN, Manifest, numbered
 from research.data.sources.files import ImageFiles
 from research.data.sources.records import Records
 
@@ -39,7 +39,7 @@ class _Images:
         return f"{self.feature} {shards} {self.records.places[numbers].tobytes().hex()}"
 
 
-def read(name: str, config: DataConfig) -> Listing:
+def read(name: str, config: DataConfig) -> Manifest:
     info = _prepared_builder(name, config).info
     image = _feature(info, config.file_column, tfds.features.Image, "file_column")
     if info.features[image].np_dtype == np.float32:  # TFDS packs their bits into a colour PNG.
@@ -74,7 +74,7 @@ def read(name: str, config: DataConfig) -> Listing:
     else:
         column = labels.interpret(labels.as_texts(values), config)
     names, splits = numbered({split: sum(s.take for s in part) for split, part in shards.items()})
-    return Listing.of(
+    return Manifest.of(
         *(images, names, column, splits, labels.as_texts(columns["groups"]), class_names),
         label_column=label,
         group_column=group or "",

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from einops import rearrange
 from jaxtyping import Array, Float
 
-from research.models.layers.basic import widened
+from research.models.layers.basic import to_f32
 
 Heads = Float[Array, "*batch heads tokens depth"]
 Weights = Float[Array, "*batch heads queries keys"]
@@ -17,7 +17,7 @@ def split(joined: Float[Array, "*batch tokens widths"], heads: int, parts: int =
 
 
 def scores(q: Heads, k: Heads, bias: Array | None = None) -> Weights:
-    products = widened(_product("bqd,bkd->bqk", q * q.shape[-1] ** -0.5, k))
+    products = to_f32(_product("bqd,bkd->bqk", q * q.shape[-1] ** -0.5, k))
     return products if bias is None else products + bias
 
 
@@ -26,7 +26,7 @@ def weigh(q: Heads, k: Heads, bias: Array | None = None) -> Weights:
 
 
 def softmax(scores: Array, axis: int = -1) -> Array:
-    return jax.nn.softmax(widened(scores), axis)
+    return jax.nn.softmax(to_f32(scores), axis)
 
 
 def mix(weights: Weights, v: Heads) -> Float[Array, "*batch queries width"]:

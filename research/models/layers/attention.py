@@ -46,11 +46,11 @@ class Attention(nn.Module):
         if self.position == "relative":
             leading = tokens - self.grid[0] * self.grid[1]
             bias = positions.relative_bias(self, self.grid, self.heads, leading)
-        if is_plain and not queries and fused.suits(qkv, self.heads):
+        if is_plain and not queries and fused.supports_flash(qkv, self.heads):
             return out(fused.by_cudnn(qkv, self.heads))
         q, k, v = attend.split(qkv, self.heads)
         if self.position == "rotary":
-            q, k = positions.rotated(q, self.grid), positions.rotated(k, self.grid)
+            q, k = positions.apply_rope(q, self.grid), positions.apply_rope(k, self.grid)
         if is_plain:
             weights = self.weigh(q[..., :queries, :], k, None)
         else:  # One query's weights may depend on the other queries.

@@ -31,15 +31,15 @@ class Dense(nn.Module):
 
 
 def biased(layer: nn.Module, y: Array) -> Array:
-    return (widened(y) + layer.param("bias", nn.initializers.zeros, y.shape[-1:])).astype(y.dtype)
+    return (to_f32(y) + layer.param("bias", nn.initializers.zeros, y.shape[-1:])).astype(y.dtype)
 
 
-def widened(x: Array) -> Array:
+def to_f32(x: Array) -> Array:
     """For arithmetic other than products. In bfloat16 a CPU rounds each step, and sums slowly."""
     return x.astype(jnp.promote_types(x.dtype, jnp.float32))
 
 
 def gelu(x: Array) -> Array:
     """The exact GELU. JAX's default is an approximation, and its exact one uses a slow erfc."""
-    wide = widened(x)
+    wide = to_f32(x)
     return (0.5 * wide * (1 + jax.lax.erf(wide * math.sqrt(0.5)))).astype(x.dtype)

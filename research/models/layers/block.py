@@ -9,7 +9,7 @@ import numpy as np
 from einops import rearrange
 from jaxtyping import Array, Float
 
-from research.models.layers.basic import Dense, gelu, small_normal, widened
+from research.models.layers.basic import Dense, gelu, small_normal, to_f32
 from research.models.layers.norms import NormKind, make_norm
 
 Shortcut = Literal["plain", "layerscale", "rezero", "augmented"]
@@ -80,7 +80,7 @@ class Block(nn.Module):
     @nn.nowrap
     def add(self, name: str, branch: Callable[[Array], Array], x: Array, train: bool) -> Array:
         """One residual step, such as x + branch(norm x). The sum stays in float32."""
-        x, rezero = widened(x), self.shortcut == "rezero"
+        x, rezero = to_f32(x), self.shortcut == "rezero"
         given = x if rezero or self.post_norm else self.normed(name, x, train)
         y = branch(given)
         if rezero:  # Both branches have the same gate.
@@ -89,7 +89,7 @@ class Block(nn.Module):
         if self.shortcut == "layerscale":
             start = nn.initializers.constant(self.first_scale)
             y = y * self.param(f"{name}_scale", start, y.shape[-1:])
-        x = x[..., : y.shape[-2], :] + self.dropped(y, train).astype(x.dtype)
+        x = x[..., : y.shape[-2], :] + self.drop_path(y, train).astype(x.dtype)
         if self.shortcut == "augmented":
             paths = AugmentedPaths(name=f"{name}_paths")(given[..., : y.shape[-2], :])
             x = _AUGMENTED_SHARE * (x + paths)
@@ -100,12 +100,12 @@ class Block(nn.Module):
         return make_norm(self.norm, self.epsilon, train, f"{name}_norm")(x)
 
     @nn.nowrap
-    def dropped(self, branch: Array, train: bool) -> Array:
+    def drop_path(self, branch: Array, train: bool) -> Array:
         branch = nn.Dropout(self.dropout, deterministic=not train)(branch)
         whole_examples = tuple(range(1, branch.ndim))
         return nn.Dropout(self.stochastic_depth, whole_examples, not train)(branch)
 
 
-def ramp(last: float, blocks: int) -> list[float]:
+def drop_path_rates(last: float, blocks: int) -> list[float]:
     """Each block's stochastic depth: from 0 at the first to `last`."""
     return np.linspace(0, last, blocks).tolist() if blocks > 1 else [last]

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from research.models.layers.basic import Grid, Initializer, biased, fan_in_uniform, widened
+from research.models.layers.basic import Grid, Initializer, biased, fan_in_uniform, to_f32
 from research.models.layers.norms import standardized
 
 # From this many channels on, a product for each place in the kernel spares a large copy.
@@ -121,4 +121,4 @@ def _by_products(shifted: list[Grid], kernel: Array) -> Grid:
 
 def _by_sums(shifted: list[Grid], kernel: Array) -> Grid:
     pairs = zip(shifted, kernel.reshape(len(shifted), -1), strict=True)
-    return jnp.asarray(sum(widened(part) * own for part, own in pairs), kernel.dtype)
+    return jnp.asarray(sum(to_f32(part) * own for part, own in pairs), kernel.dtype)

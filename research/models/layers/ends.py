@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from research.models.layers import attend
-from research.models.layers.basic import Dense, Grid, Tokens, small_normal, widened
+from research.models.layers.basic import Dense, Grid, Tokens, small_normal, to_f32
 from research.models.layers.block import FeedForward
 from research.models.layers.convolution import ConvStack
 from research.models.layers.norms import batch_norm
@@ -50,4 +50,4 @@ class AttentionPooling(nn.Module):
         query = jnp.broadcast_to(query.astype(keys.dtype), (len(x), *query.shape))
         pooled = Dense(width, name="out")(attend.mix(attend.weigh(query, keys), values))[:, 0]
         normed = self.norm("mlp_norm")(pooled)
-        return widened(pooled) + FeedForward(self.mlp_ratio, name="mlp")(normed, False)
+        return to_f32(pooled) + FeedForward(self.mlp_ratio, name="mlp")(normed, False)

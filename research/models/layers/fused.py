@@ -19,7 +19,7 @@ _LEAST_TOKENS = 64  # With fewer, the weights are no larger than the values.
 _TRIAL_HEADS = 2
 
 
-def suits(qkv: Joined, heads: int) -> bool:
+def supports_flash(qkv: Joined, heads: int) -> bool:
     tokens, depth = qkv.shape[-2], qkv.shape[-1] // 3 // heads
     if qkv.dtype != jnp.bfloat16 or not devices.gpu_generation():
         return False

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from research.models.layers.basic import widened
+from research.models.layers.basic import to_f32
 
 # `example` is over all of an example's tokens and channels, and `affine` has no statistics.
 NormKind = Literal["layernorm", "rmsnorm", "batchnorm", "example", "affine"]
@@ -60,7 +60,7 @@ class GroupNorm(nn.Module):
 
 
 def standardized(x: Array, axes: tuple[int, ...], epsilon: float) -> Array:
-    x = widened(x)
+    x = to_f32(x)
     centred = x - x.mean(axes, keepdims=True)
     return centred * jax.lax.rsqrt(jnp.square(centred).mean(axes, keepdims=True) + epsilon)
 

@@ -13,14 +13,14 @@ from research.models.layers.convolution import Depthwise
 Size = tuple[int, int]
 
 
-def sines(size: Size, width: int) -> Float[np.ndarray, "rows columns width"]:
+def posemb_sincos_2d(size: Size, width: int) -> Float[np.ndarray, "rows columns width"]:
     """The fixed table of Beyer et al., Better Plain ViT Baselines, 2022."""
     rates = 1e4 ** -np.linspace(0, 1, width // 4)
     y, x = np.indices(size)[..., None] * rates
     return np.concatenate([np.sin(x), np.cos(x), np.sin(y), np.cos(y)], -1).astype(np.float32)
 
 
-def rotated(heads: Heads, size: Size) -> Heads:
+def apply_rope(heads: Heads, size: Size) -> Heads:
     """Axial rotary positions (Heo et al., 2024). Channel i turns with channel i + depth / 2."""
     tokens, depth = heads.shape[-2:]
     y, x = np.indices(size).reshape(2, -1, 1) * 100 ** -(np.arange(depth // 4) / (depth // 4))

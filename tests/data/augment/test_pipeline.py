@@ -7,7 +7,7 @@ import pytest
 from research.data.augment.config import AugmentConfig
 from research.data.augment.pipeline import augment
 from research.data.normalization import Normalization
-from research.data.order import example_keys
+from research.data.sampler import example_keys
 
 pytestmark = pytest.mark.usefixtures("hasty")
 AS_IS = Normalization((0.0,), (1.0,), eight_bit=True)

@@ -7,7 +7,7 @@ import tensorflow_datasets as tfds
 from research.data.config import DataConfig
 from research.experiments import jobs
 from research.experiments.configs import KNNExperiment
-from research.runs.claim import Destination
+from research.runs.workdir import Workdir
 from tests.helpers import read_csv, true_predictions, write_idx, write_image
 
 
@@ -63,5 +63,5 @@ def test_the_same_images_through_every_source_give_the_same_predictions(sample):
     expected = true_predictions(*parts["train"], parts["test"][0], 3, "l2").astype(str).tolist()
     for source in ("idx", "binary", "python", "folders", "table.csv", "arrays.npz", "tfds:agree"):
         data = DataConfig(source=source, data_dir="tfds" if ":" in source else None)
-        folder = jobs.run(KNNExperiment(data=data, k=3), Destination("knn"))
+        folder = jobs.run(KNNExperiment(data=data, k=3), Workdir("knn"))
         assert [row["prediction"] for row in read_csv(folder.path / "predictions.csv")] == expected

@@ -1,0 +1,1 @@
+"""Neural architecture search with a weight-sharing supernet."""

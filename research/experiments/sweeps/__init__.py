@@ -1,0 +1,1 @@
+"""Running the many runs of a study."""

@@ -1,1 +1,0 @@
-"""Screens: cheap scores that prove most rows too far from a query to be its neighbours."""
