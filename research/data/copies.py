@@ -119,6 +119,8 @@ def find_clusters(
 
 def connected(count: int, first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """The connected component of each of `count` nodes, given the two ends of each edge."""
+    if not len(first):
+        return np.arange(count, dtype=np.int32)
     from scipy import sparse  # Slow to import, and decoding workers do not need it.
 
     edges = sparse.coo_array((np.ones(len(first), bool), (first, second)), (count, count))

@@ -97,11 +97,13 @@ class StreamedStore:
     nbytes: int = 0
     dtype: np.dtype = np.dtype(np.uint8)  # noqa: RUF009
 
+    def __post_init__(self) -> None:
+        use_one_heap()  # Before JAX starts its threads, which would each get a heap.
+
     def batches(self, rows: np.ndarray, size: int) -> Iterator[np.ndarray]:
         require_grain(len(self.originals.numbers) * math.prod(self.shape) / 1e9)
         import grain  # Slow to import, and most data fits in memory.
 
-        use_one_heap()
         threads = min(core_count(), 16)
         # Handing over images one by one would cost more than decoding small ones.
         handful = int(np.clip(2**18 // np.prod(self.shape), 1, 64))
