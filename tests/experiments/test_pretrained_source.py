@@ -174,7 +174,7 @@ def test_a_users_module_gets_a_head_that_can_learn_and_loses_no_weight(arrays):
     )
     head = loaded.with_head(Head(2)).variables["params"]["head"]
     assert all(layer["kernel"].any() for layer in head.values())
-    with pytest.raises(UserError, match="no place for params/Dense_1/bias"):
+    with pytest.raises(UserError, match="no parameters that match params/Dense_1/bias"):
         loaded.with_module(ModelConfig(module=Net(3, depth=1)))
 
 

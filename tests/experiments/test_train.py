@@ -155,7 +155,7 @@ def test_each_test_example_counts_once_and_a_moved_run_predicts_anywhere(devices
             ["data.target=number", "class_weights=balanced"],
             "class_weights is set for classes",
         ),
-        ("logistic", ["augment.mixup=1"], "without augment.mixup"),
+        ("logistic", ["augment.mixup=1"], "not support augment.mixup"),
         ("logistic", ["optimizer.name=muon"], "hidden layers"),
         ("vit", ["optimizer.l1=1"], "not support optimizer.l1"),
         (
