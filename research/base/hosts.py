@@ -31,7 +31,7 @@ def count() -> int:
 
 
 def is_main_process() -> bool:
-    """The leader alone reads and writes the run folder."""
+    """The main process alone reads and writes the run folder."""
     return _place.number == 0
 
 
@@ -93,7 +93,7 @@ def gather[Value](value: Value) -> list[Value]:
 
 
 def from_main_process[Value](work: Callable[[], Value]) -> Value:
-    """The leader's result on every host, or its `UserError`."""
+    """The main process's result on every host, or its `UserError`."""
     if count() == 1:
         return work()
     result, fault = None, None

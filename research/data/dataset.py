@@ -159,7 +159,7 @@ def apply_limits(examples: Manifest, config: DataConfig) -> Manifest:
 def load_dataset(
     config: DataConfig, preprocessor: Preprocessor | None = None, fit_range: bool = True
 ) -> Dataset:
-    """With a `view`, the examples are as a trained model takes them. See `decode_all`."""
+    """With a `preprocessor`, the examples are as a trained model takes them. See `decode_all`."""
     examples = list_examples(config)
     if problem := labels.untrained_classes(examples):
         raise UserError(problem)

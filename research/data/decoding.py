@@ -1,4 +1,4 @@
-"""One pass over a listing: check every example, choose a shape, and keep what fits in memory."""
+"""One pass over a manifest: check every example, choose a shape, and keep what fits in memory."""
 
 import collections
 import dataclasses
@@ -35,13 +35,13 @@ _FILES_FOR_PROCESSES = 4000
 _MUCH_ENLARGED = 4
 # Deep images are first decoded with this range, to find their own.
 _PROVISIONAL = ValueRange(0, 1)
-# The entries of a survey that do not have a row for each example.
+# The entries of a scan that do not have a row for each example.
 _OF_THE_WHOLE = {"shape", "faults", "value_range"}
 
 
 @dataclasses.dataclass(frozen=True)
 class Decoded:
-    """The rows are the listing's."""
+    """The rows are the manifest's."""
 
     store: Store
     preprocessor: Preprocessor
@@ -75,9 +75,9 @@ def decode_all(
     preprocessor: Preprocessor | None = None,
     fit_range: bool = True,
 ) -> Decoded:
-    """Without a `view`, the training images and the config decide the shape.
+    """Without a `preprocessor`, the training images and the config decide the shape.
 
-    With `fit_range` they decide the range of values too, and otherwise the view's stays.
+    With `fit_range` they decide the range of values too, and otherwise the preprocessor's stays.
     """
     shape, options = None, resize_options(config)
     if preprocessor:
@@ -124,7 +124,7 @@ def decode_all(
 
 
 def digests_in(preprocessor: Preprocessor, originals: Originals, rows: np.ndarray) -> np.ndarray:
-    """What `decode_all` would give these rows for another view. Blank, if it refuses them."""
+    """The digests of these rows under another preprocessor. A row that it refuses is blank."""
     shape = (
         _whole(Shape(*preprocessor.shape)) if preprocessor.framing else Shape(*preprocessor.shape)
     )

@@ -62,7 +62,7 @@ class Preprocessor:
         return Options(self.framing, self.squash, self.value_range)
 
     def with_resize(self, config: DataConfig) -> Self:
-        """This model's view, under `data.resize` and `data.crop_fraction`."""
+        """This model's preprocessor, under `data.resize` and `data.crop_fraction`."""
         options = resize_options(config, self.framing)
         return dataclasses.replace(self, framing=options.framing, squash=options.squash)
 
@@ -130,7 +130,7 @@ class Preprocessor:
             )
 
     def check_source(self, inputs: object) -> None:
-        """That a source's examples, an array or else files, can be brought to this view."""
+        """That a source's examples, an array or else files, can be brought to this preprocessor."""
         if not isinstance(inputs, np.ndarray):
             self.check_takes_files()
             return

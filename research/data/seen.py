@@ -45,32 +45,33 @@ def was_seen(
     originals: Originals | None,
     trust_names: bool = True,
 ) -> np.ndarray:
-    """Whether each example of a split in this `view` was seen, or a copy or group member of it was.
+    """Whether each example of `split` was seen, or a copy of it or a member of its group was.
 
     Without `trust_names`, groups of the same name count only if some image was seen too: two data
     sets may well both have a patient 1.
     """
     found, groups = np.zeros(len(split), bool), split.group_ids()
-    for lot in seen:
+    for examples in seen:
         digests = split.digests
-        if lot.preprocessor != preprocessor and originals:
-            digests = digests_in(lot.preprocessor, originals, split.rows)
-        found |= np.isin(digests, lot.digests) | _has_near_copy(split.hashes, lot.details)
+        if examples.preprocessor != preprocessor and originals:
+            digests = digests_in(examples.preprocessor, originals, split.rows)
+        found |= np.isin(digests, examples.digests) | _has_near_copy(split.hashes, examples.details)
         if trust_names or found.any():
-            found |= np.isin(groups, lot.details["group"]) & (groups != 0)
+            found |= np.isin(groups, examples.details["group"]) & (groups != 0)
     return found | split.overlaps(split.take(found))
 
 
 def is_familiar(
     seen: Seen, split: Split, preprocessor: Preprocessor, originals: Originals | None
 ) -> bool:
+    """Whether more than `MOST_SEEN` of a sample of `split` was seen."""
     """Whether more than `MOST_SEEN` of it was seen, to judge by a few of its examples."""
     found = was_seen(seen, split.subsample(200), preprocessor, originals, trust_names=False)
     return bool(found.mean() > MOST_SEEN)
 
 
 def _has_near_copy(hashes: copies.Hashes, details: np.ndarray) -> np.ndarray:
-    """Only the seen examples' classes decide what is a look-alike, so each new one has its own."""
+    """Whether each hash is a near-copy of a seen example. Each new one is its own class."""
     classes = np.concatenate([details["stratum"] + len(hashes), np.arange(len(hashes))])
     clusters = copies.find_clusters(np.concatenate([details["hash"], hashes]), classes)
     return np.isin(clusters[len(details) :], clusters[: len(details)])

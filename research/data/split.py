@@ -32,7 +32,7 @@ class Split:
     def of(
         cls, examples: Manifest, decoded: Decoded, labels: np.ndarray, near_copies: bool
     ) -> Self:
-        """Every example of a listing. Without `near_copies`, only exact copies count as such."""
+        """Every example of a manifest. Without `near_copies`, only exact copies count as such."""
         hashes = decoded.hashes if near_copies else np.zeros_like(decoded.hashes)
         copy_ids = _find_copies(decoded.digests, hashes, splits.strata(labels))
         columns = examples.names, labels, decoded.digests, examples.groups, hashes, copy_ids
@@ -40,7 +40,7 @@ class Split:
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
-        """Of splits that share a store."""
+        """Concatenates splits that share a store."""
         columns = zip(*(part._columns() for part in parts), strict=True)
         return cls(parts[0].store, *map(np.concatenate, columns))
 
@@ -98,7 +98,7 @@ class Split:
         return _ids(self.groups)
 
     def identity(self) -> str:
-        """Of the examples and their labels, however they are resized."""
+        """A hash of the examples' names and labels, which does not depend on resizing."""
         text = "\0".join(self.names).encode(errors="surrogatepass")
         return xxhash.xxh3_64_hexdigest(self.labels.tobytes() + text)
 

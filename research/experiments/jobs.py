@@ -76,5 +76,5 @@ def run(config: AnyExperiment, destination: Workdir, sources: Sources | None = N
             return folder
         log.info(job.hardware)
         run_coroutines([execute(job, folder, test=True, report=True)])
-    hosts.gather(None)  # A host that left early would have JAX stop the leader.
+    hosts.gather(None)  # A host that left early would have JAX stop the main process.
     return folder

@@ -119,7 +119,7 @@ class Datasets:
 
 
 def _model_of(config: Inputs) -> tuple[str, str]:
-    """The model whose view the data takes, and its precision if it gives features."""
+    """The model whose preprocessor the data takes, and its precision if it gives features."""
     if config.features:
         return config.features, config.features_precision
     return getattr(config, "pretrained", None) or "", ""

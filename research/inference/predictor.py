@@ -45,7 +45,7 @@ class Predictor(abc.ABC):
         """Refuses if it has only features to give."""
 
     def encoded(self, batches: Iterable[np.ndarray]) -> Iterable[np.ndarray]:
-        """Images in its view, as what it learned from."""
+        """Images in its preprocessor, as what it learned from."""
         return batches
 
     @abc.abstractmethod

@@ -16,7 +16,7 @@ _SAMPLE_COLUMNS = ("metrics", "values", "influences", "sizes")
 
 
 def read_array(folder: RunFolder, name: str) -> np.ndarray:
-    """Mapped, not loaded. Format 1 has no checksums."""
+    """Memory-maps a stored array, and verifies its checksum. Format 1 has no checksums."""
     path = folder.checkpoints_path / f"{name}.npy"
     try:
         array = np.load(path, mmap_mode="r")
@@ -31,7 +31,7 @@ def read_array(folder: RunFolder, name: str) -> np.ndarray:
 
 @main_process_only
 def write_array(folder: RunFolder, name: str, count: int, batches: Iterable[np.ndarray]) -> None:
-    """Of `count` rows in all, which need not fit in memory."""
+    """Writes `batches`, which have `count` rows in all, as one array with a checksum."""
     folder.checkpoints_path.mkdir(exist_ok=True)
     checksum = xxhash.xxh3_128()
     with atomic_write(folder.checkpoints_path / f"{name}.npy") as file:

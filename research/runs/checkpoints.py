@@ -93,7 +93,7 @@ def read(path: Path) -> Saved:
 
 
 def _checkpointer() -> ocp.Checkpointer:
-    # By default Orbax would wait for every host, and only the leader is here.
+    # By default Orbax would wait for every host, and only the main process is here.
     alone = {"multiprocessing_options": ocp.options.MultiprocessingOptions(active_processes={0})}
     handlers = {
         "arrays": ocp.PyTreeCheckpointHandler(**alone),

@@ -88,7 +88,7 @@ def digest_of(arrays: Any) -> str:
 
 
 def continuing(saved: Record | None, now: Record) -> Record:
-    """A run that two versions of a file or a library took part in records both."""
+    """The record of a resumed run. If a file or a library has changed, it lists both versions."""
 
     def merged(before: Mapping[str, str], after: Mapping[str, str]) -> dict[str, str]:
         return {k: v if before.get(k, v) == v else f"{before[k]}+{v}" for k, v in after.items()}

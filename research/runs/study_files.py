@@ -18,7 +18,7 @@ def write_members(folder: RunFolder, study: Mapping[str, Any]) -> None:
 
 
 def read_measurements(folder: RunFolder) -> dict[str, Any]:
-    """What a study's lesson has measured of this run."""
+    """What a study's analysis has measured of this run."""
     return folder.read_json_or_empty("measurements.json")
 
 

@@ -67,7 +67,7 @@ class Workdir:
     def claim(self, record: Record) -> Iterator[RunFolder]:
         """A folder that holds this run: complete, or else locked for this process to fill.
 
-        Hosts other than the leader get one that takes no writes.
+        Hosts other than the main process get one that takes no writes.
         """
         alike = {key: record.get(key) for key in ("fingerprint", "code", "precision")}
         keys = [item for item in flatten(record["config"]) if item[0] != "data.source"]
